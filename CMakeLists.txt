@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.25)
+project(marquet VERSION 0.1.0 LANGUAGES CXX)
+
+option(MARQUET_TESTS "Build the tests" OFF)
+include(cmake/compiler.cmake)
+include(cmake/embed.cmake)
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+
+# Everything under src/. The library, the command and the tests all link these objects.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(marquet_objects OBJECT ${sources})
+target_include_directories(marquet_objects PUBLIC include src)
+target_link_libraries(marquet_objects PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_precompile_headers(marquet_objects PRIVATE ${standard_headers})
+
+# A folder with needs of its own states them in a sources.cmake.
+file(GLOB_RECURSE folder_settings CONFIGURE_DEPENDS src/sources.cmake)
+foreach(settings IN LISTS folder_settings)
+  include(${settings})
+endforeach()
+
+if(MARQUET_TESTS)
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,16 @@
+# marquet_embed(NAME FILE...) makes <embedded/NAME.hpp>, which holds the text of each file as a string_view in
+# marquet::core::embedded, named like the file: attention.cuh becomes attention_cuh.
+function(marquet_embed name)
+  set(header "#pragma once\n#include <string_view>\nnamespace marquet::core::embedded {\n")
+  foreach(path IN LISTS ARGN)
+    file(READ ${path} text)
+    cmake_path(GET path FILENAME file_name)
+    string(MAKE_C_IDENTIFIER ${file_name} identifier)
+    string(APPEND header "inline constexpr std::string_view ${identifier} = R\"embedded(${text})embedded\";\n")
+  endforeach()
+  set(output ${PROJECT_BINARY_DIR}/generated/embedded/${name}.hpp)
+  file(WRITE ${output}.new "${header}}\n")
+  file(COPY_FILE ${output}.new ${output} ONLY_IF_DIFFERENT)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  target_include_directories(marquet_objects SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
+endfunction()

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace marquet::core {
+
+// The cores this process may really use, given its affinity and its container's quota.
+int usable_cores();
+
+// Runs task(0) to task(count - 1) on short-lived threads and rethrows the first failure. For work at load time.
+void parallel_for(int64_t count, const std::function<void(int64_t)>& task);
+
+}  // namespace marquet::core

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+
+namespace marquet::core {
+
+// What a device can do and what it prefers. Back ends fill it in, and passes read it.
+struct Target {
+  bool optimizes = true;  // The reference back end runs the graph as it was written.
+  bool has_f64 = true;
+  bool stores_narrow = false;       // Whether the `precision` option narrows stored values as well as products.
+  int64_t largest_head = 0;         // Of the Attention anchors it takes. 0 means none.
+  int prologue_arithmetic = 0;      // The most arithmetic worth repeating on a contraction's input loads.
+  bool merges_siblings = false;     // Whether contractions that share an input should become one launch.
+  int64_t parallel_points = 1;      // Independent points needed to fill it. Reductions with fewer are split in two.
+  int64_t row_alignment_bytes = 1;  // Rows that contractions read start on a multiple of this, where the plan is free.
+};
+
+}  // namespace marquet::core

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "onnx/model.hpp"
+#include "ops/builder.hpp"
+
+namespace marquet::core::onnx {
+
+// What a name in a model stands for while it is lowered: nothing (omitted, or an empty optional), a tensor, a sequence.
+using Item = std::variant<std::monostate, Tensor, std::vector<Tensor>>;
+
+// One node being lowered. Accessors throw if an input or attribute is missing or of the wrong kind.
+struct Call {
+  const Node& node;
+  GraphBuilder& builder;
+  std::vector<Item> inputs;
+  std::vector<Item> outputs = {};
+
+  int64_t opset() const { return node.opset; }
+  bool has_input(size_t number) const;
+  Tensor input(size_t number) const;
+  std::optional<Tensor> optional_input(size_t number) const;
+  std::vector<Tensor> all_inputs() const;
+  const std::vector<Tensor>& sequence(size_t number) const;
+
+  bool has(std::string_view attribute) const;
+  int64_t integer(std::string_view attribute, std::optional<int64_t> otherwise = {}) const;
+  double real(std::string_view attribute, std::optional<double> otherwise = {}) const;
+  std::string text(std::string_view attribute, std::optional<std::string> otherwise = {}) const;
+  Integers integers(std::string_view attribute, std::optional<Integers> otherwise = {}) const;
+  std::vector<double> reals(std::string_view attribute, std::optional<std::vector<double>> otherwise = {}) const;
+
+  bool wants_output(size_t number) const;
+  // Sets the next output.
+  void give(Item item) { outputs.push_back(std::move(item)); }
+};
+
+// An operator has one of the two functions. `on_host` is for the few whose output sizes depend on data: it takes the
+// node's inputs as arrays (nothing for an omitted one) and runs between two compiled segments.
+struct Operator {
+  std::function<void(Call&)> lower = {};
+  std::function<std::vector<Array>(const Node&, std::span<const std::optional<Array>>)> on_host = {};
+};
+
+// By "Conv" for the default domain, and "com.microsoft.Gelu" or "marquet.Border" for others. Control flow is not here.
+using OperatorTable = std::map<std::string, Operator, std::less<>>;
+const OperatorTable& operator_table();
+const Operator* find_operator(const Node& node);
+
+}  // namespace marquet::core::onnx

@@ -1,0 +1,7 @@
+find_package(GTest REQUIRED)
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(marquet_tests ${test_sources})
+target_include_directories(marquet_tests PRIVATE .)
+target_link_libraries(marquet_tests PRIVATE marquet_objects GTest::gtest_main)
+target_compile_options(marquet_tests PRIVATE -O0)
+target_precompile_headers(marquet_tests PRIVATE ${standard_headers} <gtest/gtest.h>)
