@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+
+#include "onnx/model.hpp"
+
+namespace marquet::core::onnx {
+
+// Reads an ONNX model or a .marquet file. Weights alias the mapped file, which stays mapped while one of them lives.
+Model read_model(const std::filesystem::path& path);
+// The same from memory, which the weights keep alive. Such a model cannot have external data.
+Model read_model(std::shared_ptr<const std::byte> bytes, size_t size, std::string label = "model");
+
+// Reads a file that holds one TensorProto, as the .pb files of ONNX's test data do.
+Array read_tensor(const std::filesystem::path& path);
+
+}  // namespace marquet::core::onnx
