@@ -1,0 +1,31 @@
+#pragma once
+
+#include "ops/builder.hpp"
+
+// Tensors here are [batch, heads, positions, width].
+namespace marquet::core {
+
+// From and to [batch, positions, heads * width].
+Tensor split_heads(Tensor x, Expr heads);
+Tensor merge_heads(Tensor x);
+
+struct AttentionOptions {
+  std::optional<double> scale = {};  // 1 / sqrt(width) if missing.
+  double softcap = 0;                // If not 0, scores become softcap * tanh(score / softcap) before masking.
+  // Each broadcasts to [batch, heads, queries, keys]. A boolean one says which keys count; any other is added.
+  std::vector<Tensor> masks = {};
+};
+
+struct AttentionSteps {
+  Tensor scaled, capped, masked, weights;  // The scores at each step, unrounded.
+  Tensor output;                           // In the query's type. A query with every key masked gives zeros.
+};
+
+// Keys and values may have fewer heads than queries, each serving a run of them.
+AttentionSteps attention(Tensor query, Tensor key, Tensor value, const AttentionOptions& options = {});
+
+// Rotates pairs among the first 2 * n elements of each head, where the cosines and sines are [batch, positions, n].
+// A pair is two neighbours if interleaved, and otherwise elements n apart.
+Tensor rotate_pairs(Tensor x, Tensor cosines, Tensor sines, bool interleaved);
+
+}  // namespace marquet::core

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ops/builder.hpp"
+
+// ONNX's gathers and scatters. A negative index counts from the end, and one out of range fails the run.
+namespace marquet::core {
+
+// An integer read from data, as a position along an axis of this extent.
+Expr position_from(Scalar index, Expr extent);
+
+Tensor gather(Tensor x, Tensor indices, int64_t axis);
+Tensor gather_elements(Tensor x, Tensor indices, int64_t axis);
+Tensor gather_nd(Tensor x, Tensor indices, int64_t batch_axes = 0);
+
+// Updates apply in order. With no `combine` they replace the element.
+Tensor scatter_elements(Tensor x, Tensor indices, Tensor updates, int64_t axis, std::optional<Op> combine = {});
+Tensor scatter_nd(Tensor x, Tensor indices, Tensor updates, std::optional<Op> combine = {});
+
+// A new axis of extent `depth` that holds `on` at the index and `off` elsewhere, or everywhere if out of range.
+Tensor one_hot(Tensor indices, Expr depth, int64_t axis, Tensor off, Tensor on);
+// Reverses the first lengths[b] steps of each batch entry b.
+Tensor reverse_sequences(Tensor x, Tensor lengths, int64_t batch_axis, int64_t time_axis);
+
+}  // namespace marquet::core
