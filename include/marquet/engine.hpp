@@ -1,0 +1,65 @@
+#pragma once
+
+#include <marquet/program.hpp>
+
+namespace marquet {
+
+class Builder;
+
+enum class Precision {
+  model,  ///< The model's own types.
+  fp16,   ///< Narrower storage and products. Sums stay in f32, and inputs and outputs keep their types.
+  bf16,
+};
+MARQUET_API Precision precision_from_name(std::string_view name);
+
+struct Options {
+  Precision precision = Precision::model;
+  int threads = 0;       ///< 0 stands for all the cores that this process may use.
+  bool tune = false;     ///< Time candidate kernels, and keep the winners in the cache.
+  bool optimize = true;  ///< If false, nothing is fused and there are no sub-tensors.
+  /// Shapes to fix inputs to, by name. A fixed shape gets fully specialised kernels.
+  std::map<std::string, std::vector<std::int64_t>> shapes = {};
+  /// For debugging: passes to leave out, and a folder for the graph after each pass and for the kernel sources.
+  std::vector<std::string> skipped_passes = {};
+  std::string dump_folder = {};
+};
+
+struct DeviceInfo {
+  std::string name;  ///< As Engine takes it, such as "cuda:0".
+  std::string description;
+  bool is_gpu = false;
+  std::string problem = {};  ///< Empty if it can be used; otherwise what is wrong and how to fix it.
+};
+
+/// Every device that was found, in the order in which "auto" considers them.
+MARQUET_API std::vector<DeviceInfo> devices();
+MARQUET_API std::string_view version();
+
+/// A device, or a list of them in order of preference. Copies refer to the same engine.
+class MARQUET_API Engine {
+ public:
+  /// "auto", "cpu", "cuda[:N]", "opencl[:N]", "reference", or a list such as "opencl,cpu".
+  explicit Engine(std::string_view device = "auto");
+
+  /// The first device of the list.
+  DeviceInfo device() const;
+
+  /// An ONNX or .marquet file, the contents of one, or a network built by hand.
+  Program load(const std::string& path, const Options& options = {}) const;
+  Program load_bytes(std::string_view contents, const Options& options = {}) const;
+  Program compile(const Builder& builder, const Options& options = {}) const;
+
+  /// New memory on the device, filled with zeros.
+  Memory allocate(const Layout& layout) const;
+  /// The caller's own CUdeviceptr or cl_mem (on the CPU, a pointer), with no copy. `owner` is kept while it is in use.
+  Memory borrow(Layout layout, void* handle, std::size_t bytes, std::shared_ptr<void> owner = {}) const;
+
+  struct State;
+  const State& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace marquet

@@ -1,0 +1,5 @@
+#pragma once
+
+#include <marquet/engine.hpp>
+#include <marquet/error.hpp>
+#include <marquet/log.hpp>
