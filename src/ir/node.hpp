@@ -98,7 +98,17 @@ struct Concat {
   bool operator==(const Concat&) const = default;
 };
 
-using Anchor = std::variant<Map, Reduce, Normalize, Contraction, Attention, Scan, Sort, Update, Concat>;
+// A kernel that the caller wrote. It has no operands or epilogue, and takes whole row-major values, so nothing fuses
+// with it. The domain is its grid, in groups.
+struct Custom {
+  std::vector<int> inputs, outputs;  // Sources, like those of loads and stores.
+  std::string opencl_source, cuda_source, function;
+  int threads;  // In a group.
+  Shape sizes;  // Passed after the pointers.
+  bool operator==(const Custom&) const = default;
+};
+
+using Anchor = std::variant<Map, Reduce, Normalize, Contraction, Attention, Scan, Sort, Update, Concat, Custom>;
 
 // One core operation, fused or not. At each point of the domain the epilogue takes the anchor's results and stores.
 struct Node {

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "ir/formula.hpp"
+
+namespace marquet::core::gpu {
+
+// Generated source is C in a small vocabulary, which each language defines in a prelude: see prelude.cuh.
+struct Dialect {
+  std::string_view prelude;
+  int shuffle_width;  // Threads that can exchange registers with shuffle_xor(). 1 if none can.
+  // Whether a kernel may start before the one that writes its input ends. Only constants are then declared restrict,
+  // because a compiler may move a load through such a pointer ahead of AWAIT_INPUTS().
+  bool overlaps_launches;
+};
+
+// The back end defines AWAIT_INPUTS() ahead of CUDA source. A thread may pass it more than once.
+const Dialect& cuda_dialect();
+const Dialect& opencl_dialect();
+
+// What schedules are sized by.
+struct Machine {
+  Dialect dialect;
+  int units = 1;                     // Multiprocessors or compute units.
+  int threads = 1024;                // The most in one group.
+  int64_t shared_bytes = 48 * 1024;  // The most that one group may declare.
+};
+
+// "f32", "i64" and so on. A boolean is a u8 that holds 0 or 1, and f16 and bf16 are their bits in a u16.
+std::string_view type_name(Type type);
+// A constant instruction.
+std::string literal(const Instruction& constant);
+// A scalar primitive that gives `type`. Arguments are names or literals, and the first has type `from`.
+std::string spell(Op op, Type type, Type from, std::span<const std::string> arguments);
+
+}  // namespace marquet::core::gpu
