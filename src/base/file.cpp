@@ -1,0 +1,100 @@
+#include "base/file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <random>
+#include <system_error>
+
+#include "base/error.hpp"
+
+namespace marquet::core {
+namespace {
+
+void require_success(bool succeeded) {
+  if (!succeeded) fail("{}", std::generic_category().message(errno));
+}
+
+class Descriptor {
+ public:
+  Descriptor(const std::filesystem::path& path, int flags) : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+    require_success(number_ >= 0);
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { close(number_); }
+
+  int number() const { return number_; }
+
+  void write_all(std::span<const std::string_view> parts) const {
+    for (std::string_view rest : parts) {
+      while (!rest.empty()) {
+        const ssize_t written = write(number_, rest.data(), rest.size());
+        require_success(written >= 0 || errno == EINTR);
+        if (written > 0) rest.remove_prefix(written);
+      }
+    }
+  }
+
+ private:
+  int number_;
+};
+
+void replace_file(const std::filesystem::path& path, std::span<const std::string_view> parts) {
+  std::random_device random;
+  const auto draft = path.parent_path() / fmt::format(".marquet-{:08x}{:08x}", random(), random());
+  const Descriptor file(draft, O_WRONLY | O_CREAT | O_EXCL);
+  try {
+    struct stat old {};
+    if (stat(path.c_str(), &old) == 0) require_success(fchmod(file.number(), old.st_mode & 0777) == 0);
+    file.write_all(parts);
+    require_success(fsync(file.number()) == 0);
+    require_success(rename(draft.c_str(), path.c_str()) == 0);
+  } catch (const Error&) {
+    unlink(draft.c_str());
+    throw;
+  }
+}
+
+}  // namespace
+
+MappedFile::MappedFile(const std::filesystem::path& path) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const Descriptor file(path, O_RDONLY | O_NONBLOCK);
+  struct stat status {};
+  require_success(fstat(file.number(), &status) == 0);
+  require(S_ISREG(status.st_mode), "it is {}", S_ISDIR(status.st_mode) ? "a folder, not a file" : "not a regular file");
+  if (status.st_size == 0) return;
+  void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.number(), 0);
+  require_success(start != MAP_FAILED);
+  bytes_ = {static_cast<const char*>(start), static_cast<size_t>(status.st_size)};
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+void MappedFile::release(std::string_view part) const {
+  const size_t into_page = (part.data() - bytes_.data()) % getpagesize();
+  madvise(const_cast<char*>(part.data() - into_page), part.size() + into_page, MADV_DONTNEED);
+}
+
+void write_atomically(const std::filesystem::path& path, std::span<const std::string_view> parts) {
+  try {
+    std::error_code missing;
+    // A pipe or a terminal has nothing to lose, and renaming over it would destroy it.
+    if (is_other(status(path, missing))) {
+      Descriptor(path, O_WRONLY).write_all(parts);
+    } else {
+      const auto target = canonical(path, missing);
+      replace_file(missing ? path : target, parts);
+    }
+  } catch (const Error& error) {
+    fail("cannot write {}: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace marquet::core
