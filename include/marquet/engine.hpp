@@ -20,6 +20,8 @@ struct Options {
   bool optimize = true;  ///< If false, nothing is fused and there are no sub-tensors.
   /// Shapes to fix inputs to, by name. A fixed shape gets fully specialised kernels.
   std::map<std::string, std::vector<std::int64_t>> shapes = {};
+  /// The most bytes that the weights and one run's tensors may take. 0 means no limit.
+  std::int64_t memory_limit = 0;
   /// For debugging: passes to leave out, and a folder for the graph after each pass and for the kernel sources.
   std::vector<std::string> skipped_passes = {};
   std::string dump_folder = {};
@@ -42,13 +44,15 @@ class MARQUET_API Engine {
   /// "auto", "cpu", "cuda[:N]", "opencl[:N]", "reference", or a list such as "opencl,cpu".
   explicit Engine(std::string_view device = "auto");
 
-  /// The first device of the list.
-  DeviceInfo device() const;
+  /// The devices that it uses, in order of preference.
+  std::vector<DeviceInfo> devices() const;
 
   /// An ONNX or .marquet file, the contents of one, or a network built by hand.
   Program load(const std::string& path, const Options& options = {}) const;
   Program load_bytes(std::string_view contents, const Options& options = {}) const;
   Program compile(const Builder& builder, const Options& options = {}) const;
+  /// Compiles a model file, and writes a .marquet file that loads without compiling.
+  void package(const std::string& path, const std::string& destination, const Options& options = {}) const;
 
   /// New memory on the device, filled with zeros.
   Memory allocate(const Layout& layout) const;

@@ -3,3 +3,4 @@
 #include <marquet/engine.hpp>
 #include <marquet/error.hpp>
 #include <marquet/log.hpp>
+#include <marquet/tools.hpp>

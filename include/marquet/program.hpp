@@ -10,7 +10,7 @@ namespace marquet {
 struct Port {
   std::string name;
   Layout layout;
-  std::vector<std::string> symbols = {};  ///< By axis: the model's name for an extent of -1, or empty.
+  std::vector<std::string> symbols = {};  ///< By axis: the model's name for the extent, or empty.
   bool has_shape = true;                  ///< False if even the rank is unknown.
   bool is_sequence = false, is_optional = false;
   bool has_default = false;  ///< An input that may be left out, because the model has a value for it.
@@ -18,29 +18,39 @@ struct Port {
 
 using NamedMemory = std::map<std::string, Memory, std::less<>>;
 
+struct RunControl {
+  /// The caller's CUstream or cl_command_queue. The run follows the work that is already in it.
+  void* queue = nullptr;
+  /// A run fails once it has taken this long, or once `cancelled` returns true. Both are checked between the compiled
+  /// stretches of a model and at each iteration of a loop. A timeout of 0 means none.
+  double timeout_seconds = 0;
+  std::function<bool()> cancelled = {};
+};
+
 struct RunOptions {
   /// Memory to write outputs into. The others are allocated: on the device if any input is there, else on the host.
   NamedMemory outputs = {};
   /// Events that must be set before the run starts.
   std::vector<Event> after = {};
-  /// The caller's CUstream or cl_command_queue. The run follows the work that is already in it.
-  void* queue = nullptr;
+  RunControl control = {};
 };
 
 /// The outputs of a run that may still be under way.
 class MARQUET_API Result {
  public:
   /// Set when the run has ended.
-  const Event& event() const;
+  const Event& event() const { return event_; }
   /// These wait for the run, and throw its error if it failed.
   const Memory& operator[](std::string_view name) const;
   const NamedMemory& outputs() const;
 
-  struct State;
-  explicit Result(std::shared_ptr<const State> state) : state_(std::move(state)) {}
-
  private:
-  std::shared_ptr<const State> state_;
+  friend class Network;
+  Result() = default;
+
+  Event event_;
+  std::shared_ptr<NamedMemory> outputs_ = std::make_shared<NamedMemory>();
+  std::shared_ptr<void> network_;  // A network that goes away drops the runs that still wait for an event.
 };
 
 /// One user of a program, with its own queue of runs and its own copy of the state that the model keeps between runs.
@@ -51,7 +61,7 @@ class MARQUET_API Network {
   Result run(const NamedMemory& inputs, const RunOptions& options = {}) const;
   /// Runs on the calling thread, with the least overhead. Both lists go by position in the program's ports, and an
   /// output that holds nothing is allocated. Many threads may call it at once.
-  void run_now(const std::vector<Memory>& inputs, std::vector<Memory>& outputs, void* queue = nullptr) const;
+  void run_now(const std::vector<Memory>& inputs, std::vector<Memory>& outputs, const RunControl& control = {}) const;
   /// Returns the state to its initial values.
   void reset() const;
 
@@ -73,6 +83,8 @@ class MARQUET_API Program {
   const Port& input(std::string_view name) const { return inputs()[input_position(name)]; }
   const Port& output(std::string_view name) const { return outputs()[output_position(name)]; }
   const std::map<std::string, std::string>& metadata() const;
+  /// The name of the device that it prefers, such as "cuda:0".
+  std::string device() const;
 
   /// The network that every program has, and a further one that shares its kernels and weights.
   const Network& network() const { return network_; }
@@ -83,12 +95,9 @@ class MARQUET_API Program {
   std::string report() const;
   /// Runs once and times each kernel. The result is JSON in the trace format that Perfetto opens.
   std::string profile(const NamedMemory& inputs) const;
-  /// Writes a .marquet file, which loads without compiling.
-  void save(const std::string& path) const;
 
   struct State;
   explicit Program(std::shared_ptr<const State> state);
-  const State& state() const { return *state_; }
 
  private:
   std::shared_ptr<const State> state_;

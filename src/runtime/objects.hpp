@@ -2,9 +2,48 @@
 
 #include <marquet/engine.hpp>
 
-#include "onnx/model.hpp"
+#include "runtime/device_choice.hpp"
+#include "runtime/interpreter.hpp"
 
-// Conversions between the public objects and the library's own types.
+// What the public objects hold, and conversions between them and the library's own types.
+namespace marquet {
+
+struct Memory::State {
+  Layout layout = {};
+  std::shared_ptr<void> buffer = {};
+  size_t capacity = 0;                        // In bytes.
+  std::shared_ptr<core::Device> device = {};  // Null for host memory.
+  std::optional<std::vector<Memory>> items = {};
+};
+
+struct Engine::State {
+  std::vector<core::OpenDevice> devices;
+};
+
+struct Program::State {
+  // A value kept between runs, as the interpreter's ports that read and write it.
+  struct Kept {
+    size_t input, output;
+  };
+
+  State(const Engine& engine, core::onnx::Model model, const Options& options);
+
+  Engine engine;
+  Options options;
+  core::Interpreter interpreter;
+  std::vector<Port> inputs, outputs;
+  std::vector<size_t> input_numbers, output_numbers;  // By port above: the interpreter's number for it.
+  std::vector<Kept> kept;
+
+  std::vector<Memory> inputs_by_position(const NamedMemory& named) const;
+  std::vector<Memory> outputs_by_position(const NamedMemory& named) const;
+  // `kept_values` has an entry for each of `kept`, which is empty before the first run.
+  void run(const std::vector<Memory>& given, std::vector<Memory>& results, std::span<core::Datum> kept_values,
+           core::RunOptions run_options) const;
+};
+
+}  // namespace marquet
+
 namespace marquet::core {
 
 // A model keeps a value between runs by having an input with a default (the initial value), an output (the next
@@ -16,7 +55,8 @@ Program make_program(const Engine& engine, onnx::Model model, const Options& opt
 Arrangement arrangement_of(const marquet::Layout& layout);
 // A row-major copy of a tensor of any layout, from any device.
 Array to_array(const Memory& memory);
-// Shares the array's elements.
+// These share the elements.
 Memory to_memory(const Array& array);
+Memory to_memory(DeviceArray array);
 
 }  // namespace marquet::core

@@ -1,0 +1,30 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/marquet)
+file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${binding_sources})
+target_link_libraries(_native PRIVATE marquet Python::NumPy)
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+nanobind_add_stub(native_stub MODULE marquet._native OUTPUT ${package}/_native.pyi
+                  PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} DEPENDS _native)
+
+# The build folder holds a whole package, made of links, so that it can be imported without being installed.
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/marquet marquet/*)
+list(REMOVE_ITEM entries __pycache__)
+file(MAKE_DIRECTORY ${package}/bin)
+foreach(entry IN LISTS entries)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/marquet/${entry} ${package}/${entry} SYMBOLIC)
+endforeach()
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/marquet ${package}/bin/marquet SYMBOLIC)
+
+if(SKBUILD)
+  # NVIDIA's packages put NVRTC in one of these folders, where the library then finds it by name.
+  set_target_properties(marquet PROPERTIES INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cuda_nvrtc/lib")
+  set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")
+  set_target_properties(marquet_command PROPERTIES INSTALL_RPATH "$ORIGIN/..")
+  install(TARGETS marquet _native marquet_command LIBRARY DESTINATION marquet RUNTIME DESTINATION marquet/bin)
+  install(FILES ${package}/_native.pyi DESTINATION marquet)
+endif()

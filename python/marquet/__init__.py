@@ -1,0 +1,38 @@
+"""Marquet runs neural networks on CPUs and GPUs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from marquet._native import Device, Engine, Error, Layout, Memory, Port, devices
+from marquet._native import version as __version__
+from marquet.model import Model, compile, load
+
+# These take long to import, so they wait for their first use.
+if TYPE_CHECKING:
+    from marquet.session import InferenceSession
+
+_LAZY = {"InferenceSession": "session"}
+
+__all__ = [
+    "Device",
+    "Engine",
+    "Error",
+    "InferenceSession",
+    "Layout",
+    "Memory",
+    "Model",
+    "Port",
+    "__version__",
+    "compile",
+    "devices",
+    "load",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name == "backend":
+        return import_module("marquet.backend")
+    if name not in _LAZY:
+        raise AttributeError(f"module 'marquet' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"marquet.{_LAZY[name]}"), name)
+    return value

@@ -1,0 +1,69 @@
+"""Fixtures for all tests: the devices to run on, and the `marquet` command."""
+
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import marquet
+
+BACK_ENDS = "reference,cpu,opencl,cuda"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--devices",
+        default=os.environ.get("MARQUET_TEST_DEVICES", BACK_ENDS),
+        help=f"the devices for tests that take one (default: $MARQUET_TEST_DEVICES, or {BACK_ENDS})",
+    )
+    parser.addoption("--long", action="store_true", help="also run the tests marked long, and sweep where others sample")
+
+
+def pytest_generate_tests(metafunc):
+    """Runs a test that takes `device` on each device, unless it lists its own with `indirect=True`."""
+    listed = any("device" in str(mark.args[0]) for mark in metafunc.definition.iter_markers("parametrize"))
+    if "device" in metafunc.fixturenames and not listed:
+        metafunc.parametrize("device", metafunc.config.getoption("devices").split(","), indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("long"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+@functools.cache
+def open_engine(name):
+    """The engine, which then stays open between tests, or the reason why there is none."""
+    try:
+        return marquet.Engine(name)
+    except marquet.Error as error:
+        return str(error)
+
+
+@pytest.fixture
+def device(request):
+    """The name of a device. The test is skipped, with the reason, if this machine lacks it."""
+    if request.param not in request.config.getoption("devices").split(","):
+        pytest.skip(f"{request.param} is not among --devices")
+    if isinstance(problem := open_engine(request.param), str):
+        pytest.skip(problem)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Runs the `marquet` command, checks its exit status, and returns the finished process."""
+    package = Path(marquet.__file__).parent
+    environment = {"MARQUET_PYTHON": sys.executable, "PYTHONPATH": str(package.parent)}
+
+    def run(*arguments, status=0, **options):
+        words = [package / "bin" / "marquet", *map(str, arguments)]
+        process = subprocess.run(words, capture_output=True, text=True, env=os.environ | environment, **options)
+        assert process.returncode == status, process.stdout + process.stderr
+        return process
+
+    return run
