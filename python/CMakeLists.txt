@@ -9,7 +9,7 @@ nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${binding_sou
 target_link_libraries(_native PRIVATE marquet Python::NumPy)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 nanobind_add_stub(native_stub MODULE marquet._native OUTPUT ${package}/_native.pyi
-                  PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} DEPENDS _native)
+                  PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} DEPENDS _native EXCLUDE_FROM_ALL)
 
 # The build folder holds a whole package, made of links, so that it can be imported without being installed.
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/marquet marquet/*)
@@ -21,6 +21,7 @@ endforeach()
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/marquet ${package}/bin/marquet SYMBOLIC)
 
 if(SKBUILD)
+  set_target_properties(native_stub PROPERTIES EXCLUDE_FROM_ALL OFF)
   # NVIDIA's packages put NVRTC in one of these folders, where the library then finds it by name.
   set_target_properties(marquet PROPERTIES INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cuda_nvrtc/lib")
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")

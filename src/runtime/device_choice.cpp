@@ -19,6 +19,7 @@ constexpr std::array<Backend, 4> backends = {
     {{"cuda", cuda_devices}, {"opencl", opencl_devices}, {"cpu", cpu_devices}, {"reference", reference_devices}}};
 
 OpenDevice open(const DeviceEntry& entry) {
+  require(entry.problem.empty(), "{}", entry.problem);
   static std::mutex mutex;
   static std::map<std::string, std::weak_ptr<Device>> opened;
   const std::lock_guard lock(mutex);
@@ -63,7 +64,6 @@ std::vector<OpenDevice> open_best() {
     for (const DeviceEntry& entry : list()) {
       if (!entry.is_gpu) continue;
       try {
-        require(entry.problem.empty(), "{}", entry.problem);
         return {open(entry), cpu};
       } catch (const Error& error) {
         warn(fmt::format("not using {} ({}): {}", entry.name, entry.description, error.what()));
