@@ -101,6 +101,7 @@ struct Formula {
 
 // The same formula at another point, with axis n replaced by positions[n].
 Formula substitute(const Formula& formula, std::span<const Expr> positions);
+uint64_t hash(const Instruction& instruction);
 uint64_t hash(const Formula& formula);
 std::string to_string(const Formula& formula);
 

@@ -32,6 +32,9 @@ struct Graph {
 
 // An operand that is one whole value.
 Operand operand_of(const Graph& graph, int value);
+// What a map stores, before it is converted to the value's type, if it stores one whole value in place and no other.
+std::optional<Operand> as_operand(const Graph& graph, const Node& node);
+Node copy_node(const Graph& graph, int from, int to);
 // Throws if a value is read before it is written, or an access has the wrong rank or type.
 void verify(const Graph& graph);
 std::string to_string(const Graph& graph);

@@ -27,4 +27,7 @@ struct Strided {
 };
 std::optional<Strided> as_strided(Expr offset, int rank);
 
+// How far `position` first moves as an axis counts up, or 0 if it does not. For choosing layouts and loop orders.
+int64_t step_along(Expr position, int axis, std::span<const int64_t> examples);
+
 }  // namespace marquet::core

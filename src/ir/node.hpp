@@ -130,9 +130,12 @@ struct Node {
   // The operands' formulas, then the epilogue.
   std::vector<Formula*> formulas();
   std::vector<const Formula*> formulas() const;
+  // Every extent, index and guard in it.
+  std::vector<Expr> expressions() const;
   // The sources it reads and writes, each once.
   std::vector<int> reads() const;
   std::vector<int> writes() const;
+  void rename_sources(const std::function<int(int)>& rename);
 };
 
 // "map", "reduce", "contraction" and so on.

@@ -32,6 +32,8 @@ class Sizes {
   };
   void assume(Expr value, Relation relation);
 
+  static constexpr int64_t largest_symbol = int64_t{1} << 40;
+
   Integers examples_;
   std::vector<Assumption> assumptions_;
 };
