@@ -24,6 +24,8 @@ enum Type : std::uint8_t {
   f8e5m2,
   f8e5m2fnuz,
   f8e8m0,
+  f6e2m3,
+  f6e3m2,
   f4e2m1,
   i4,
   u4,

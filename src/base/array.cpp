@@ -12,16 +12,28 @@ template <class Use>
 auto with_elements(Type type, const void* constant_elements, Use use) {
   void* elements = const_cast<void*>(constant_elements);
   switch (storage_type(type)) {
-    case i8: return use(static_cast<int8_t*>(elements));
-    case i16: return use(static_cast<int16_t*>(elements));
-    case i32: return use(static_cast<int32_t*>(elements));
-    case i64: return use(static_cast<int64_t*>(elements));
-    case u16: case f16: case bf16: return use(static_cast<uint16_t*>(elements));
-    case u32: return use(static_cast<uint32_t*>(elements));
-    case u64: return use(static_cast<uint64_t*>(elements));
-    case f32: return use(static_cast<float*>(elements));
-    case f64: return use(static_cast<double*>(elements));
-    default: return use(static_cast<uint8_t*>(elements));
+    case i8:
+      return use(static_cast<int8_t*>(elements));
+    case i16:
+      return use(static_cast<int16_t*>(elements));
+    case i32:
+      return use(static_cast<int32_t*>(elements));
+    case i64:
+      return use(static_cast<int64_t*>(elements));
+    case u16:
+    case f16:
+    case bf16:
+      return use(static_cast<uint16_t*>(elements));
+    case u32:
+      return use(static_cast<uint32_t*>(elements));
+    case u64:
+      return use(static_cast<uint64_t*>(elements));
+    case f32:
+      return use(static_cast<float*>(elements));
+    case f64:
+      return use(static_cast<double*>(elements));
+    default:
+      return use(static_cast<uint8_t*>(elements));
   }
 }
 
@@ -62,14 +74,16 @@ Array Array::allocate(Type type, Integers shape) {
 
 Array Array::of_integers(Type type, Integers shape, std::span<const int64_t> values) {
   Array array = allocate(type, std::move(shape));
-  require(array.size() == std::ssize(values), "shape {} needs {} values, not {}", array.shape, array.size(), values.size());
+  require(array.size() == std::ssize(values), "shape {} needs {} values, not {}", array.shape, array.size(),
+          values.size());
   for (size_t n = 0; n < values.size(); ++n) write_integer(type, array.data.get(), n, values[n]);
   return array;
 }
 
 Array Array::of_reals(Type type, Integers shape, std::span<const double> values) {
   Array array = allocate(type, std::move(shape));
-  require(array.size() == std::ssize(values), "shape {} needs {} values, not {}", array.shape, array.size(), values.size());
+  require(array.size() == std::ssize(values), "shape {} needs {} values, not {}", array.shape, array.size(),
+          values.size());
   for (size_t n = 0; n < values.size(); ++n) write_real(type, array.data.get(), n, values[n]);
   return array;
 }
@@ -94,7 +108,8 @@ double read_real(Type type, const void* elements, int64_t position) {
 
 int64_t read_integer(Type type, const void* elements, int64_t position) {
   if (is_float(storage_type(type))) return saturate_to(i64, read_real(type, elements, position));
-  const int64_t value = with_elements(type, elements, [&](auto* typed) { return static_cast<int64_t>(typed[position]); });
+  const int64_t value =
+      with_elements(type, elements, [&](auto* typed) { return static_cast<int64_t>(typed[position]); });
   return type == boolean ? int64_t{value != 0} : value;
 }
 

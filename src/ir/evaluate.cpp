@@ -69,7 +69,8 @@ class AnchorEvaluator {
     Results totals;
     for (size_t n = 0; n < reduce.folds.size(); ++n) {
       const Instruction start = identity_of(reduce.folds[n], reduce.input.formula.result(n).type);
-      totals.emplace_back(points_, is_float(start.type) ? Number{.real = start.real} : Number{.integer = start.integer});
+      totals.emplace_back(points_,
+                          is_float(start.type) ? Number{.real = start.real} : Number{.integer = start.integer});
     }
     note(evaluate(reduce.input.formula, extents(reduce.input), context_, [&](int64_t first, int count, auto results) {
       for (size_t n = 0; n < totals.size(); ++n) {
@@ -85,7 +86,8 @@ class AnchorEvaluator {
   Results operator()(const Normalize& normalize) {
     Column values = column(normalize.input);
     const int64_t length = element_count(std::span(domain_).last(normalize.row_axes));
-    for (int64_t first = 0; first < points_; first += length) normalize_row(normalize.kind, normalize.epsilon, {&values[first], size_t(length)});
+    for (int64_t first = 0; first < points_; first += length)
+      normalize_row(normalize.kind, normalize.epsilon, {&values[first], size_t(length)});
     return {std::move(values)};
   }
 
@@ -102,7 +104,8 @@ class AnchorEvaluator {
         for (int64_t tap = 0; tap < depth / channels; ++tap) {
           int64_t offset = 0, stride = channels, row_left = row, tap_left = tap;
           for (int n = contraction.spatial_rank() - 1; n >= 0; --n) {
-            offset += stride * (row_left % domain_[2 + n] * contraction.strides[n] + tap_left % weight_shape[2 + n] * contraction.dilations[n]);
+            offset += stride * (row_left % domain_[2 + n] * contraction.strides[n] +
+                                tap_left % weight_shape[2 + n] * contraction.dilations[n]);
             stride *= input_shape[2 + n];
             row_left /= domain_[2 + n];
             tap_left /= weight_shape[2 + n];
@@ -120,17 +123,20 @@ class AnchorEvaluator {
 
   Results operator()(const Attention& attention) {
     const Column query = column(attention.query), key = column(attention.key), value = column(attention.value);
-    const int64_t queries = domain_[1], width = domain_[2], keys = extents(attention.key)[1], depth = extents(attention.key)[2];
+    const int64_t queries = domain_[1], width = domain_[2], keys = extents(attention.key)[1],
+                  depth = extents(attention.key)[2];
     Column scores(domain_[0] * queries * keys), sums(points_);
     for (int64_t n = 0; n < std::ssize(scores); ++n) {
-      scores[n].real = static_cast<float>(dot(f32, &query[n / keys * depth], &key[(n / keys / queries * keys + n % keys) * depth], depth).real);
+      scores[n].real = static_cast<float>(
+          dot(f32, &query[n / keys * depth], &key[(n / keys / queries * keys + n % keys) * depth], depth).real);
     }
     scores = column(attention.score, {&scores, 1});
     for (int64_t row = 0; row < domain_[0] * queries; ++row) {
       Number* weights = &scores[row * keys];
       normalize_row(Normalize::softmax, 0, {weights, size_t(keys)});
       if (attention.zero_undefined_rows && std::isnan(weights->real)) std::fill_n(weights, keys, Number{.real = 0});
-      for (int64_t n = 0; n < width; ++n) sums[row * width + n] = dot(f32, weights, &value[(row / queries * width + n) * keys], keys);
+      for (int64_t n = 0; n < width; ++n)
+        sums[row * width + n] = dot(f32, weights, &value[(row / queries * width + n) * keys], keys);
     }
     return {std::move(sums)};
   }
@@ -154,7 +160,8 @@ class AnchorEvaluator {
     Integers order(extents(sort.input).back());
     for (const Number* row = values.data(); row < values.data() + values.size(); row += order.size()) {
       std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(order, [&](int64_t a, int64_t b) { return sort.descending ? less(row[b], row[a]) : less(row[a], row[b]); });
+      std::ranges::stable_sort(
+          order, [&](int64_t a, int64_t b) { return sort.descending ? less(row[b], row[a]) : less(row[a], row[b]); });
       for (const int64_t position : std::span(order).first(domain_.back())) {
         results[0].push_back(row[position]);
         results[1].push_back({.integer = position});
@@ -188,7 +195,8 @@ Array concatenate(Array whole, int axis, const std::vector<Array>& parts) {
   const int64_t rows = element_count(std::span(whole.shape).first(axis));
   std::byte* to = whole.data.get();
   for (int64_t row = 0; row < rows; ++row) {
-    for (const Array& part : parts) to = std::copy_n(part.data.get() + row * (part.bytes() / rows), part.bytes() / rows, to);
+    for (const Array& part : parts)
+      to = std::copy_n(part.data.get() + row * (part.bytes() / rows), part.bytes() / rows, to);
   }
   return whole;
 }
@@ -219,8 +227,8 @@ Array evaluate(const Operand& operand, Type type, const ViewOf& view_of, std::sp
     const auto strided = as_strided(substitute(offset, digits.positions), static_cast<int>(digits.shape.size()));
     if (strided && (view.type == type || (view.type == f32 && register_type(type) == f32))) {
       const int64_t base = evaluate(strided->base, {.symbols = symbols});
-      copy_strided(view.type, static_cast<std::byte*>(view.data) + base * size_of(view.type), evaluate(digits.shape, symbols),
-                   evaluate(strided->strides, symbols), array);
+      copy_strided(view.type, static_cast<std::byte*>(view.data) + base * size_of(view.type),
+                   evaluate(digits.shape, symbols), evaluate(strided->strides, symbols), array);
       return array;
     }
   }
@@ -228,7 +236,8 @@ Array evaluate(const Operand& operand, Type type, const ViewOf& view_of, std::sp
   throw_if(evaluate(operand.formula, array.shape, {view_of, symbols}, [&](int64_t first, int count, auto results) {
     for (int lane = 0; lane < count; ++lane) {
       const Number value = results[0][lane];
-      is_real ? write_real(type, array.data.get(), first + lane, value.real) : write_integer(type, array.data.get(), first + lane, value.integer);
+      is_real ? write_real(type, array.data.get(), first + lane, value.real)
+              : write_integer(type, array.data.get(), first + lane, value.integer);
     }
   }));
   return array;
@@ -238,13 +247,16 @@ std::vector<Array> evaluate(const Graph& graph, const Node& node, const std::fun
   const Integers& symbols = graph.sizes.examples();
   std::map<int, Array> arrays;
   for (const int value : node.reads()) arrays[value] = array_of(value);
-  const ViewOf view_of = [&](int value) { return HostView{arrays[value].type, arrays[value].shape, arrays[value].data.get()}; };
+  const ViewOf view_of = [&](int value) {
+    return HostView{arrays[value].type, arrays[value].shape, arrays[value].data.get()};
+  };
   if (const std::optional<Operand> operand = as_operand(graph, node)) {
     return {evaluate(*operand, graph.values[node.writes()[0]].type, view_of, symbols)};
   }
   std::vector<Array> written;
   for (const int value : node.writes()) {
-    written.push_back(arrays[value] = Array::allocate(graph.values[value].type, evaluate(graph.values[value].shape, symbols)));
+    written.push_back(arrays[value] =
+                          Array::allocate(graph.values[value].type, evaluate(graph.values[value].shape, symbols)));
   }
   if (const auto* concat = node.as<Concat>()) {
     std::vector<Array> parts;
@@ -252,7 +264,8 @@ std::vector<Array> evaluate(const Graph& graph, const Node& node, const std::fun
     for (const int part : concat->parts) parts.push_back(arrays[part]);
     return {concatenate(written[0], concat->axis, parts)};
   }
-  if (const auto* update = node.as<Update>()) std::memcpy(written[0].data.get(), arrays[update->base].data.get(), written[0].bytes());
+  if (const auto* update = node.as<Update>())
+    std::memcpy(written[0].data.get(), arrays[update->base].data.get(), written[0].bytes());
   throw_if(evaluate(node, view_of, symbols));
   return written;
 }

@@ -10,39 +10,68 @@ namespace {
 int64_t wrapped(Type type, uint64_t value) {
   if (type == boolean) return value != 0 ? 1 : 0;
   const int spare = 64 - bit_width(type);
-  return is_signed(type) ? static_cast<int64_t>(value << spare) >> spare : static_cast<int64_t>(value << spare >> spare);
+  return is_signed(type) ? static_cast<int64_t>(value << spare) >> spare
+                         : static_cast<int64_t>(value << spare >> spare);
 }
 
 double compute_real(Op op, double left, double right) {
   switch (op) {
-    case Op::round_f16: return from_f16_bits(to_f16_bits(static_cast<float>(left)));
-    case Op::round_bf16: return from_bf16_bits(to_bf16_bits(static_cast<float>(left)));
-    case Op::negate: return -left;
-    case Op::abs: return std::fabs(left);
-    case Op::floor: return std::floor(left);
-    case Op::ceil: return std::ceil(left);
-    case Op::round: return std::nearbyint(left);
-    case Op::sqrt: return std::sqrt(left);
-    case Op::exp: return std::exp(left);
-    case Op::expm1: return std::expm1(left);
-    case Op::log: return std::log(left);
-    case Op::log1p: return std::log1p(left);
-    case Op::sin: return std::sin(left);
-    case Op::cos: return std::cos(left);
-    case Op::tan: return std::tan(left);
-    case Op::tanh: return std::tanh(left);
-    case Op::erf: return std::erf(left);
-    case Op::sigmoid: return 1 / (1 + std::exp(-left));
-    case Op::add: return left + right;
-    case Op::subtract: return left - right;
-    case Op::multiply: return left * right;
-    case Op::divide: return left / right;
-    case Op::remainder: return std::fmod(left, right);
-    case Op::minimum: return left <= right || std::isnan(left) ? left : right;
-    case Op::maximum: return left >= right || std::isnan(left) ? left : right;
-    case Op::power: return std::pow(left, right);
-    case Op::atan2: return std::atan2(left, right);
-    default: fail("{} is not defined for floats", to_string(op));
+    case Op::round_f16:
+      return from_f16_bits(to_f16_bits(static_cast<float>(left)));
+    case Op::round_bf16:
+      return from_bf16_bits(to_bf16_bits(static_cast<float>(left)));
+    case Op::negate:
+      return -left;
+    case Op::abs:
+      return std::fabs(left);
+    case Op::floor:
+      return std::floor(left);
+    case Op::ceil:
+      return std::ceil(left);
+    case Op::round:
+      return std::nearbyint(left);
+    case Op::sqrt:
+      return std::sqrt(left);
+    case Op::exp:
+      return std::exp(left);
+    case Op::expm1:
+      return std::expm1(left);
+    case Op::log:
+      return std::log(left);
+    case Op::log1p:
+      return std::log1p(left);
+    case Op::sin:
+      return std::sin(left);
+    case Op::cos:
+      return std::cos(left);
+    case Op::tan:
+      return std::tan(left);
+    case Op::tanh:
+      return std::tanh(left);
+    case Op::erf:
+      return std::erf(left);
+    case Op::sigmoid:
+      return 1 / (1 + std::exp(-left));
+    case Op::add:
+      return left + right;
+    case Op::subtract:
+      return left - right;
+    case Op::multiply:
+      return left * right;
+    case Op::divide:
+      return left / right;
+    case Op::remainder:
+      return std::fmod(left, right);
+    case Op::minimum:
+      return left <= right || std::isnan(left) ? left : right;
+    case Op::maximum:
+      return left >= right || std::isnan(left) ? left : right;
+    case Op::power:
+      return std::pow(left, right);
+    case Op::atan2:
+      return std::atan2(left, right);
+    default:
+      fail("{} is not defined for floats", to_string(op));
   }
 }
 
@@ -50,24 +79,42 @@ uint64_t compute_integer(Op op, bool is_signed, int64_t left, int64_t right) {
   const auto first = static_cast<uint64_t>(left), second = static_cast<uint64_t>(right);
   const bool less = is_signed ? left < right : first < second;
   switch (op) {
-    case Op::negate: return -first;
-    case Op::abs: return is_signed && left < 0 ? -first : first;
-    case Op::add: return first + second;
-    case Op::subtract: return first - second;
-    case Op::multiply: return first * second;
-    case Op::divide: return right == 0 ? 0 : !is_signed ? first / second : right == -1 ? -first : left / right;
-    case Op::remainder: return right == 0 ? 0 : !is_signed ? first % second : right == -1 ? 0 : left % right;
-    case Op::minimum: return less ? first : second;
-    case Op::maximum: return less ? second : first;
-    case Op::bit_and: return first & second;
-    case Op::bit_or: return first | second;
-    case Op::bit_xor: return first ^ second;
-    case Op::shift_left: return first << (second & 63);
-    case Op::shift_right: return is_signed ? left >> (second & 63) : first >> (second & 63);
-    case Op::equal: return left == right ? 1 : 0;
-    case Op::less: return less ? 1 : 0;
-    case Op::less_equal: return less || left == right ? 1 : 0;
-    default: fail("{} is not defined for integers", to_string(op));
+    case Op::negate:
+      return -first;
+    case Op::abs:
+      return is_signed && left < 0 ? -first : first;
+    case Op::add:
+      return first + second;
+    case Op::subtract:
+      return first - second;
+    case Op::multiply:
+      return first * second;
+    case Op::divide:
+      return right == 0 ? 0 : !is_signed ? first / second : right == -1 ? -first : left / right;
+    case Op::remainder:
+      return right == 0 ? 0 : !is_signed ? first % second : right == -1 ? 0 : left % right;
+    case Op::minimum:
+      return less ? first : second;
+    case Op::maximum:
+      return less ? second : first;
+    case Op::bit_and:
+      return first & second;
+    case Op::bit_or:
+      return first | second;
+    case Op::bit_xor:
+      return first ^ second;
+    case Op::shift_left:
+      return first << (second & 63);
+    case Op::shift_right:
+      return is_signed ? left >> (second & 63) : first >> (second & 63);
+    case Op::equal:
+      return left == right ? 1 : 0;
+    case Op::less:
+      return less ? 1 : 0;
+    case Op::less_equal:
+      return less || left == right ? 1 : 0;
+    default:
+      fail("{} is not defined for integers", to_string(op));
   }
 }
 
@@ -93,7 +140,8 @@ class Machine {
  public:
   Machine(const Formula& formula, const Integers& shape, const FormulaContext& context)
       : formula_(formula), shape_(shape), context_(context), axes_(shape.size()), registers_(formula.code.size()) {
-    for (const Instruction& step : formula.code) views_.push_back(step.accesses_memory() ? context.view_of(step.source) : HostView{});
+    for (const Instruction& step : formula.code)
+      views_.push_back(step.accesses_memory() ? context.view_of(step.source) : HostView{});
   }
 
   void run(int64_t first, int count) {
@@ -122,10 +170,11 @@ class Machine {
     } else {
       const Positions left = values_of(atom.left), right = values_of(atom.right);
       for (int lane = 0; lane < count_; ++lane) {
-        values[lane] = atom.kind == Atom::minimum    ? std::min(left[lane], right[lane])
-                       : atom.kind == Atom::maximum  ? std::max(left[lane], right[lane])
-                       : atom.kind == Atom::quotient ? floor_quotient(left[lane], right[lane])
-                                                     : left[lane] - floor_quotient(left[lane], right[lane]) * right[lane];
+        values[lane] = atom.kind == Atom::minimum   ? std::min(left[lane], right[lane])
+                       : atom.kind == Atom::maximum ? std::max(left[lane], right[lane])
+                       : atom.kind == Atom::quotient
+                           ? floor_quotient(left[lane], right[lane])
+                           : left[lane] - floor_quotient(left[lane], right[lane]) * right[lane];
       }
     }
     return values;
@@ -171,7 +220,8 @@ class Machine {
       if (step.op == Op::inside) {
         out[lane].integer = 1;
       } else if (step.op == Op::load) {
-        out[lane] = is_real ? Number{.real = read_real(view.type, view.data, offset)} : Number{.integer = read_integer(view.type, view.data, offset)};
+        out[lane] = is_real ? Number{.real = read_real(view.type, view.data, offset)}
+                            : Number{.integer = read_integer(view.type, view.data, offset)};
       } else if (const Number value = column(step.arguments[0])[lane]; step.op == Op::bound) {
         out[lane].integer = std::max<int64_t>(0, std::min(value.integer, extents[lane] - 1));
         if (value.integer < 0 || value.integer >= extents[lane]) fault = Fault::index_out_of_range;
@@ -200,7 +250,8 @@ class Machine {
     } else {
       const Number *left = column(step.arguments[0]), *right = column(step.arguments[arity(step.op) - 1]);
       const Type operand_type = formula_.code[step.arguments[0]].type;
-      for (int lane = 0; lane < count_; ++lane) out[lane] = compute(step.op, step.type, operand_type, left[lane], right[lane]);
+      for (int lane = 0; lane < count_; ++lane)
+        out[lane] = compute(step.op, step.type, operand_type, left[lane], right[lane]);
     }
   }
 

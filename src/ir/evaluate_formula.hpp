@@ -23,6 +23,7 @@ struct FormulaContext {
 // Runs a formula at every point of `shape`, a run of points at a time. `take` is given each run's first point and
 // count, and a column for each of the formula's results.
 using TakeResults = std::function<void(int64_t first, int count, std::span<const Number* const> results)>;
-Fault evaluate(const Formula& formula, const Integers& shape, const FormulaContext& context, const TakeResults& take = {});
+Fault evaluate(const Formula& formula, const Integers& shape, const FormulaContext& context,
+               const TakeResults& take = {});
 
 }  // namespace marquet::core

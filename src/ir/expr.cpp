@@ -123,7 +123,8 @@ Expr Polynomial::make(std::vector<Term> terms, int64_t constant) {
 Expr make_atom(const Atom& atom) {
   const uint64_t hash = mix_hash(mix_hash(mix_hash(atom.kind, atom.number), atom.left.hash()), atom.right.hash());
   const auto same = [&](const Atom& other) {
-    return atom.kind == other.kind && atom.number == other.number && atom.left == other.left && atom.right == other.right;
+    return atom.kind == other.kind && atom.number == other.number && atom.left == other.left &&
+           atom.right == other.right;
   };
   static auto* table = new InternTable<InternedAtom>;
   if (const Atom* known = table->find(hash, same)) return to_expr(*known);
@@ -198,7 +199,8 @@ std::vector<Part> parts_of(Expr value) {
   std::vector<Part> parts;
   for (const Term& term : all_terms(value)) {
     Term size{term.coefficient, {}}, index{1, {}};
-    for (const Atom* factor : term.factors) (interned(factor).summary.is_size() ? size : index).factors.push_back(factor);
+    for (const Atom* factor : term.factors)
+      (interned(factor).summary.is_size() ? size : index).factors.push_back(factor);
     const Part part{Polynomial::make({size}), Polynomial::make({index})};
     const auto like = std::ranges::find(parts, part.index, &Part::index);
     if (like == parts.end()) {

@@ -103,7 +103,9 @@ std::optional<Expr> stride_along(Expr value, int axis);
 
 std::string to_string(Expr value);
 
-inline int64_t floor_quotient(int64_t value, int64_t divisor) { return value / divisor - (value % divisor < 0 ? 1 : 0); }
+inline int64_t floor_quotient(int64_t value, int64_t divisor) {
+  return value / divisor - (value % divisor < 0 ? 1 : 0);
+}
 inline uint64_t mix_hash(uint64_t hash, uint64_t more) {
   hash = (hash ^ more) * 0x9E3779B97F4A7C15ULL + 0x632BE59BD9B4E019ULL;
   return hash ^ hash >> 29;

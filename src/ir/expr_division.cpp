@@ -119,7 +119,8 @@ Division divide(Expr value, Expr divisor) {
   if (divisor == 1) return {value, 0};
   if (value.is_constant() && divisor.is_constant()) {
     const int64_t remainder = value.constant() % divisor.constant();
-    return {floor_quotient(value.constant(), divisor.constant()), remainder < 0 ? remainder + divisor.constant() : remainder};
+    return {floor_quotient(value.constant(), divisor.constant()),
+            remainder < 0 ? remainder + divisor.constant() : remainder};
   }
   using Key = std::pair<Expr, Expr>;
   const auto hash = [](const Key& key) { return mix_hash(key.first.hash(), key.second.hash()); };

@@ -9,10 +9,11 @@ namespace marquet::core {
 
 std::string_view to_string(Op op) {
   constexpr std::string_view names[] = {
-      "constant", "position", "inside", "load", "result", "store", "bound", "cast", "bitcast", "round_f16", "round_bf16",
-      "negate", "abs", "floor", "ceil", "round", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "tanh", "erf",
-      "sigmoid", "add", "subtract", "multiply", "divide", "remainder", "minimum", "maximum", "power", "atan2", "bit_and",
-      "bit_or", "bit_xor", "shift_left", "shift_right", "equal", "less", "less_equal", "select"};
+      "constant",  "position",   "inside",   "load",       "result",      "store",   "bound",   "cast",       "bitcast",
+      "round_f16", "round_bf16", "negate",   "abs",        "floor",       "ceil",    "round",   "sqrt",       "exp",
+      "expm1",     "log",        "log1p",    "sin",        "cos",         "tan",     "tanh",    "erf",        "sigmoid",
+      "add",       "subtract",   "multiply", "divide",     "remainder",   "minimum", "maximum", "power",      "atan2",
+      "bit_and",   "bit_or",     "bit_xor",  "shift_left", "shift_right", "equal",   "less",    "less_equal", "select"};
   static_assert(std::size(names) == static_cast<size_t>(Op::select) + 1);
   return names[static_cast<int>(op)];
 }
@@ -26,7 +27,9 @@ bool Instruction::operator==(const Instruction& other) const {
          std::bit_cast<uint64_t>(real) == std::bit_cast<uint64_t>(other.real);
 }
 
-const Instruction* Formula::only_load() const { return code.size() == 1 && code[0].op == Op::load ? code.data() : nullptr; }
+const Instruction* Formula::only_load() const {
+  return code.size() == 1 && code[0].op == Op::load ? code.data() : nullptr;
+}
 
 int Formula::arithmetic() const {
   return static_cast<int>(std::ranges::count_if(code, [](const Instruction& step) { return step.op >= Op::bound; }));
@@ -67,7 +70,8 @@ std::string to_string(const Formula& formula) {
   std::string text;
   for (const Instruction& step : formula.code) {
     text += fmt::format("    %{} = {} {}", &step - formula.code.data(), to_string(step.op), step.type);
-    if (step.op == Op::constant) text += is_float(step.type) ? fmt::format(" {}", step.real) : fmt::format(" {}", step.integer);
+    if (step.op == Op::constant)
+      text += is_float(step.type) ? fmt::format(" {}", step.real) : fmt::format(" {}", step.integer);
     if (step.source >= 0) text += fmt::format(" v{}", step.source);
     if (!step.index.empty()) text += fmt::format(" {}", step.index);
     for (int n = 0; n < arity(step.op); ++n) text += fmt::format(" %{}", step.arguments[n]);

@@ -37,7 +37,8 @@ std::optional<Operand> as_operand(const Graph& graph, const Node& node) {
   const std::vector<Instruction>& code = node.epilogue.code;
   if (!node.as<Map>() || std::ranges::count(code, Op::store, &Instruction::op) != 1) return {};
   const Instruction& store = code.back();
-  if (!store.guards.empty() || graph.values[store.source].shape != node.domain || store.index != axes_of(node.domain)) return {};
+  if (!store.guards.empty() || graph.values[store.source].shape != node.domain || store.index != axes_of(node.domain))
+    return {};
   return Operand{node.domain, {{code.begin(), code.end() - 1}, {store.arguments[0]}}};
 }
 
@@ -75,7 +76,8 @@ void verify(const Graph& graph) {
 std::string to_string(const Graph& graph) {
   std::string text = fmt::format("inputs {}, outputs {}\n", graph.inputs, graph.outputs);
   for (const Node& node : graph.nodes) {
-    for (const int value : node.writes()) text += fmt::format("v{}: {} {}\n", value, graph.values[value].type, graph.values[value].shape);
+    for (const int value : node.writes())
+      text += fmt::format("v{}: {} {}\n", value, graph.values[value].type, graph.values[value].shape);
     text += to_string(node);
   }
   return text;

@@ -8,7 +8,8 @@ namespace {
 struct FormatFacts {
   std::string_view name;
   int lowest_rank, highest_rank;
-  std::string_view order;  // Outermost first. s is all spatial axes; B and F count blocks, and b and f are then within one.
+  std::string_view
+      order;  // Outermost first. s is all spatial axes; B and F count blocks, and b and f are then within one.
   int64_t block = 0;
 };
 
@@ -58,8 +59,8 @@ Format parse_format(std::string_view name) {
 Layout Layout::of(const Shape& shape, const Arrangement& arrangement) {
   const FormatFacts& format = facts[static_cast<int>(arrangement.format)];
   const int rank = static_cast<int>(shape.size());
-  require(rank >= format.lowest_rank && rank <= format.highest_rank, "format {} is for rank {}, but shape {} has rank {}",
-          format.name, format.highest_rank, shape, rank);
+  require(rank >= format.lowest_rank && rank <= format.highest_rank,
+          "format {} is for rank {}, but shape {} has rank {}", format.name, format.highest_rank, shape, rank);
   Shape padded = shape;
   for (const Integers* amounts : {&arrangement.before, &arrangement.after}) {
     require(amounts->empty() || (amounts->size() == shape.size() && std::ranges::min(*amounts) >= 0),

@@ -19,7 +19,8 @@ std::optional<Split> find_split(Expr use, const Shape& shape) {
       if (atom->kind != Atom::quotient && atom->kind != Atom::remainder) continue;
       for (int axis = 0; axis < std::ssize(shape); ++axis) {
         const std::optional<Expr> inner = exact_quotient(atom->right, stride_along(atom->left, axis).value_or(0));
-        if (!inner || *inner == 1 || *inner == shape[axis] || inner->axes() != 0 || !always_at_most(1, *inner)) continue;
+        if (!inner || *inner == 1 || *inner == shape[axis] || inner->axes() != 0 || !always_at_most(1, *inner))
+          continue;
         if (exact_quotient(shape[axis], *inner)) return Split{axis, *inner};
       }
     }
@@ -109,10 +110,12 @@ std::optional<Strided> as_strided(Expr offset, int rank) {
 int64_t step_along(Expr position, int axis, std::span<const int64_t> examples) {
   // The first steps may not move it: a border clamps, and upsampling repeats.
   const auto at = [&](int64_t value) {
-    return evaluate(replace(position, [&](const Atom& atom) -> std::optional<Expr> {
-      if (atom.kind == Atom::symbol) return {};
-      return atom.kind == Atom::axis && atom.number == axis ? value : 0;
-    }), {.symbols = examples});
+    return evaluate(replace(position,
+                            [&](const Atom& atom) -> std::optional<Expr> {
+                              if (atom.kind == Atom::symbol) return {};
+                              return atom.kind == Atom::axis && atom.number == axis ? value : 0;
+                            }),
+                    {.symbols = examples});
   };
   if (!position.uses_axis(axis)) return 0;
   for (int64_t value = 1; value <= 16; ++value) {
@@ -126,7 +129,8 @@ std::optional<Index> invert(const Shape& from, const Index& index, const Shape& 
   if (from == to && index == axes_of(from)) return index;
   const Expr flat = flatten(index, to);
   const Renesting digits = split_axes(from, {&flat, 1});
-  const std::optional<Strided> strided = as_strided(substitute(flat, digits.positions), static_cast<int>(digits.shape.size()));
+  const std::optional<Strided> strided =
+      as_strided(substitute(flat, digits.positions), static_cast<int>(digits.shape.size()));
   if (!strided || strided->base != 0) return {};
 
   // It is one to one exactly if the strides, in some order, are those of a row-major array.
@@ -135,7 +139,8 @@ std::optional<Index> invert(const Shape& from, const Index& index, const Shape& 
   Expr rest = flatten(axes_of(to), to);
   for (Expr stride = 1; stride != product(to);) {
     size_t digit = 0;
-    while (digit < values.size() && (found[digit] || digits.shape[digit] == 1 || strided->strides[digit] != stride)) ++digit;
+    while (digit < values.size() && (found[digit] || digits.shape[digit] == 1 || strided->strides[digit] != stride))
+      ++digit;
     if (digit == values.size()) return {};
     found[digit] = true;
     values[digit] = rest % digits.shape[digit];

@@ -18,7 +18,8 @@ std::vector<Operand*> Node::operands() {
   if (auto* reduce = as<Reduce>()) return {&reduce->input};
   if (auto* normalize = as<Normalize>()) return {&normalize->input};
   if (auto* contraction = as<Contraction>()) return {&contraction->input, &contraction->weights};
-  if (auto* attention = as<Attention>()) return {&attention->query, &attention->key, &attention->value, &attention->score};
+  if (auto* attention = as<Attention>())
+    return {&attention->query, &attention->key, &attention->value, &attention->score};
   if (auto* scan = as<Scan>()) return {&scan->input};
   if (auto* sort = as<Sort>()) return {&sort->input};
   return {};
@@ -56,8 +57,10 @@ std::vector<Expr> Node::expressions() const {
 
 std::vector<int> Node::reads() const {
   std::vector<int> sources;
-  if (const auto* concat = as<Concat>()) std::ranges::for_each(concat->parts, [&](int part) { add_once(sources, part); });
-  if (const auto* custom = as<Custom>()) std::ranges::for_each(custom->inputs, [&](int input) { add_once(sources, input); });
+  if (const auto* concat = as<Concat>())
+    std::ranges::for_each(concat->parts, [&](int part) { add_once(sources, part); });
+  if (const auto* custom = as<Custom>())
+    std::ranges::for_each(custom->inputs, [&](int input) { add_once(sources, input); });
   if (const auto* update = as<Update>()) sources.push_back(update->base);
   // What an update reads of its own output is not something that it waits for.
   const std::vector<int> own = as<Update>() ? writes() : std::vector<int>();
@@ -98,14 +101,17 @@ void Node::rename_sources(const std::function<int(int)>& rename) {
 }
 
 std::string_view anchor_name(const Node& node) {
-  constexpr std::string_view names[] = {"map", "reduce", "normalize", "contraction", "attention", "scan", "sort", "update", "concat", "custom"};
+  constexpr std::string_view names[] = {"map",  "reduce", "normalize", "contraction", "attention",
+                                        "scan", "sort",   "update",    "concat",      "custom"};
   static_assert(std::size(names) == std::variant_size_v<Anchor>);
   return names[node.anchor.index()];
 }
 
 std::string to_string(const Node& node) {
-  std::string text = fmt::format("{} over {}, from {} to {}\n", anchor_name(node), node.domain, node.reads(), node.writes());
-  for (const Operand* operand : node.operands()) text += fmt::format("  operand {}\n{}", operand->shape, to_string(operand->formula));
+  std::string text =
+      fmt::format("{} over {}, from {} to {}\n", anchor_name(node), node.domain, node.reads(), node.writes());
+  for (const Operand* operand : node.operands())
+    text += fmt::format("  operand {}\n{}", operand->shape, to_string(operand->formula));
   return text + "  epilogue\n" + to_string(node.epilogue);
 }
 
@@ -122,7 +128,8 @@ Node contraction_as_reduce(const Node& node) {
   const Shape shape = joined(node.domain, part_of(contraction.weights.shape, 2, 3 + spatial));
   const Index at = axes_of(shape), window = part_of(at, node.domain.size(), at.size());
   Index input{at[0], at[1]};
-  for (int n = 0; n < spatial; ++n) input.push_back(at[2 + n] * contraction.strides[n] + window[n] * contraction.dilations[n]);
+  for (int n = 0; n < spatial; ++n)
+    input.push_back(at[2 + n] * contraction.strides[n] + window[n] * contraction.dilations[n]);
   input.push_back(window.back());
   const Index weights = joined({at[0], at[2 + spatial]}, window);
 

@@ -19,7 +19,8 @@ void change_positions(Instruction& instruction, const Replacement& change) {
 bool simplify_guards(Guards& guards) {
   Guards kept;
   for (const Guard& guard : guards) {
-    if (always_at_most(guard.position, -1) || always_at_most(guard.extent, guard.position) || guard.extent == 0) return false;
+    if (always_at_most(guard.position, -1) || always_at_most(guard.extent, guard.position) || guard.extent == 0)
+      return false;
     if (always_at_most(0, guard.position) && always_at_most(guard.position + 1, guard.extent)) continue;
     if (std::ranges::count(kept, guard) == 0) kept.push_back(guard);
   }
@@ -28,7 +29,8 @@ bool simplify_guards(Guards& guards) {
 }
 
 bool is_positive_zero(const Instruction& instruction) {
-  return instruction.op == Op::constant && instruction.integer == 0 && instruction.real == 0 && !std::signbit(instruction.real);
+  return instruction.op == Op::constant && instruction.integer == 0 && instruction.real == 0 &&
+         !std::signbit(instruction.real);
 }
 
 // Makes a plain number a constant of the other's type, and checks that the two then agree.
@@ -36,7 +38,8 @@ void unify(Scalar& left, Scalar& right, Op op) {
   invariant(!left.is_number() || !right.is_number(), "an operation on two plain numbers has no type");
   if (left.is_number()) left = right.writer().real(right.type(), left.number());
   if (right.is_number()) right = left.writer().real(left.type(), right.number());
-  require(left.type() == right.type(), "{} needs operands of one type, but they are {} and {}", to_string(op), left.type(), right.type());
+  require(left.type() == right.type(), "{} needs operands of one type, but they are {} and {}", to_string(op),
+          left.type(), right.type());
 }
 
 void check_type(Op op, Type type) {
@@ -64,8 +67,12 @@ Scalar FormulaWriter::integer(Type type, int64_t value) {
 }
 
 Scalar FormulaWriter::position(Expr value) { return add({.op = Op::position, .type = i64, .index = {value}}); }
-Scalar FormulaWriter::inside(Guards guards) { return add({.op = Op::inside, .type = boolean, .guards = std::move(guards)}); }
-Scalar FormulaWriter::result(int number, Type type) { return add({.op = Op::result, .type = register_type(type), .source = number}); }
+Scalar FormulaWriter::inside(Guards guards) {
+  return add({.op = Op::inside, .type = boolean, .guards = std::move(guards)});
+}
+Scalar FormulaWriter::result(int number, Type type) {
+  return add({.op = Op::result, .type = register_type(type), .source = number});
+}
 
 Scalar FormulaWriter::load(int source, Type type, Index index, Guards guards) {
   return add({Op::load, register_type(type), {-1, -1, -1}, source, std::move(index), std::move(guards)});
@@ -95,7 +102,8 @@ std::optional<Scalar> FormulaWriter::simplify(Instruction& instruction) {
     case Op::cast:
       if (argument(0).type == instruction.type) return forward(0);
       if (argument(0).op == Op::constant && is_float(argument(0).type)) return real(instruction.type, argument(0).real);
-      if (argument(0).op == Op::constant && !is_float(instruction.type)) return integer(instruction.type, argument(0).integer);
+      if (argument(0).op == Op::constant && !is_float(instruction.type))
+        return integer(instruction.type, argument(0).integer);
       break;
     case Op::round_f16:
     case Op::round_bf16:
@@ -129,7 +137,8 @@ Scalar FormulaWriter::add(Instruction instruction) {
   return {*this, number};
 }
 
-std::vector<Scalar> FormulaWriter::splice(const Formula& formula, const Index* positions, const Guards& guards, const Rewrite& rewrite) {
+std::vector<Scalar> FormulaWriter::splice(const Formula& formula, const Index* positions, const Guards& guards,
+                                          const Rewrite& rewrite) {
   std::vector<int> renumbered;
   const Replacement move = [&](const Atom& atom) -> std::optional<Expr> {
     if (atom.kind == Atom::axis && positions) return positions->at(atom.number);
@@ -190,9 +199,11 @@ Formula FormulaWriter::finish(std::span<const Scalar> results) const {
   return formula;
 }
 
-Formula rewritten(const Formula& formula, const std::function<std::optional<Scalar>(FormulaWriter&, const Instruction&)>& rewrite) {
+Formula rewritten(const Formula& formula,
+                  const std::function<std::optional<Scalar>(FormulaWriter&, const Instruction&)>& rewrite) {
   FormulaWriter writer;
-  const std::vector<Scalar> results = writer.splice(formula, nullptr, {}, [&](const Instruction& step) { return rewrite(writer, step); });
+  const std::vector<Scalar> results =
+      writer.splice(formula, nullptr, {}, [&](const Instruction& step) { return rewrite(writer, step); });
   return writer.finish(results);
 }
 

@@ -46,11 +46,15 @@ void Sizes::assume(Expr value, Relation relation) {
 
 bool Sizes::admit(std::span<const int64_t> symbols) const {
   const auto is_free = [](int64_t value) { return value >= 1 && value <= largest_symbol; };
-  const auto fits = [&](int64_t value, int64_t example) { return is_free(example) ? is_free(value) : value == example; };
-  return std::ranges::equal(symbols, examples_, fits) && std::ranges::all_of(assumptions_, [&](const Assumption& assumption) {
-    const int64_t value = evaluate(assumption.value, {.symbols = symbols});
-    return assumption.relation == Relation::positive ? value > 0 : (value == 0) == (assumption.relation == Relation::zero);
-  });
+  const auto fits = [&](int64_t value, int64_t example) {
+    return is_free(example) ? is_free(value) : value == example;
+  };
+  return std::ranges::equal(symbols, examples_, fits) &&
+         std::ranges::all_of(assumptions_, [&](const Assumption& assumption) {
+           const int64_t value = evaluate(assumption.value, {.symbols = symbols});
+           return assumption.relation == Relation::positive ? value > 0
+                                                            : (value == 0) == (assumption.relation == Relation::zero);
+         });
 }
 
 }  // namespace marquet::core

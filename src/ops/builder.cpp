@@ -46,7 +46,8 @@ Scalar Point::broadcast(Tensor tensor) {
   Index position(index.end() - tensor.rank(), index.end());
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     // An extent that is the axis's own needs no decision: if it is 1, the position is 0 anyway.
-    const bool same = position[axis] == Expr::axis(static_cast<int>(index.size()) - tensor.rank() + axis, tensor.extent(axis));
+    const bool same =
+        position[axis] == Expr::axis(static_cast<int>(index.size()) - tensor.rank() + axis, tensor.extent(axis));
     if (!same && tensor.sizes().equal(tensor.extent(axis), 1)) position[axis] = 0;
   }
   return at(tensor, std::move(position));
@@ -60,7 +61,9 @@ const Graph& GraphBuilder::graph() const { return state_->graph; }
 Graph GraphBuilder::finish() { return std::move(state_->graph); }
 const GraphBuilder::InputUses& GraphBuilder::input_uses() const { return state_->input_uses; }
 void GraphBuilder::set_origin(std::string name) { state_->graph.origins.push_back(std::move(name)); }
-void GraphBuilder::set_name(Tensor tensor, std::string name) { state_->graph.values[tensor.value()].name = std::move(name); }
+void GraphBuilder::set_name(Tensor tensor, std::string name) {
+  state_->graph.values[tensor.value()].name = std::move(name);
+}
 
 bool GraphBuilder::is_constant(Tensor tensor) {
   return !state_->facts[tensor.value()].uses_inputs && !state_->facts[tensor.value()].uses_symbols;
@@ -69,7 +72,8 @@ bool GraphBuilder::is_constant(Tensor tensor) {
 Tensor GraphBuilder::add_value(Type type, const Shape& shape) {
   Value value{type, settled(sizes(), shape)};
   if (is_empty(value.shape)) value.constant = Array::allocate(type, evaluate(value.shape, sizes().examples()));
-  state_->facts.push_back({.shape = value.shape, .uses_symbols = std::ranges::any_of(value.shape, &Expr::uses_symbols)});
+  state_->facts.push_back(
+      {.shape = value.shape, .uses_symbols = std::ranges::any_of(value.shape, &Expr::uses_symbols)});
   return {*this, state_->graph.add_value(std::move(value))};
 }
 
@@ -143,13 +147,15 @@ Tensor GraphBuilder::generate(Type type, const Shape& shape, const PointFunction
 
 Tensor GraphBuilder::reduce(Type type, const Shape& shape, const Shape& window, Op fold, const PointFunction& element) {
   const Shape all = settled(sizes(), joined(shape, window));
-  if (is_empty(all)) return generate(type, shape, [&](Point& point) { return point.add(identity_of(fold, register_type(type))); });
+  if (is_empty(all))
+    return generate(type, shape, [&](Point& point) { return point.add(identity_of(fold, register_type(type))); });
   Point point(all);
   const Scalar value = for_storing(point, element(point), type);
   return add_node(Reduce{{all, point.finish(value)}, {fold}}, type, shape);
 }
 
-Tensor GraphBuilder::update(Tensor base, const Shape& domain, const std::function<Change(Point&, Tensor current)>& change) {
+Tensor GraphBuilder::update(Tensor base, const Shape& domain,
+                            const std::function<Change(Point&, Tensor current)>& change) {
   const Shape points = domain.empty() ? Shape{1} : settled(sizes(), domain);
   if (is_empty(points) || is_empty(base.shape())) return base;
   const Tensor result = add_value(base.type(), base.shape());
@@ -166,21 +172,25 @@ Tensor GraphBuilder::update(Tensor base, const Shape& domain, const std::functio
 Tensor GraphBuilder::contract(Tensor input, Tensor weights, Integers strides, Integers dilations) {
   const int spatial = static_cast<int>(strides.size());
   if (dilations.empty()) dilations.assign(spatial, 1);
-  invariant(input.rank() == spatial + 3 && weights.rank() == spatial + 3, "a contraction's operands have the wrong rank");
-  require(input.type() == weights.type() || (is_integer(input.type()) && is_integer(weights.type()) && size_of(input.type()) + size_of(weights.type()) == 2),
+  invariant(input.rank() == spatial + 3 && weights.rank() == spatial + 3,
+            "a contraction's operands have the wrong rank");
+  require(input.type() == weights.type() || (is_integer(input.type()) && is_integer(weights.type()) &&
+                                             size_of(input.type()) + size_of(weights.type()) == 2),
           "cannot multiply {} by {}: the types must match", input.type(), weights.type());
   require(sizes().equal(input.extent(0), weights.extent(0)) && sizes().equal(input.extent(-1), weights.extent(-1)),
           "cannot contract {} with {}: the first and last extents must match", input.shape(), weights.shape());
   Shape domain{input.extent(0), input.extent(1)};
   for (int n = 0; n < spatial; ++n) {
     const Expr reach = (weights.extent(2 + n) - 1) * dilations[n] + 1;
-    require(!sizes().less(input.extent(2 + n) + strides[n], reach), "a window of {} does not fit an input of {}, padding included", reach, input.extent(2 + n));
+    require(!sizes().less(input.extent(2 + n) + strides[n], reach),
+            "a window of {} does not fit an input of {}, padding included", reach, input.extent(2 + n));
     domain.push_back((input.extent(2 + n) - reach) / strides[n] + 1);
   }
   domain.push_back(weights.extent(1));
 
   const bool half = input.type() == f16 || input.type() == bf16;
-  Contraction contraction{operand_of(graph(), input.value()), operand_of(graph(), weights.value()), std::move(strides), std::move(dilations), half ? input.type() : f32};
+  Contraction contraction{operand_of(graph(), input.value()), operand_of(graph(), weights.value()), std::move(strides),
+                          std::move(dilations), half ? input.type() : f32};
   const Type type = contraction.result_type();
   if (is_empty(input.shape()) || is_empty(weights.shape())) return generate(type, domain, [](Point&) { return 0.0; });
   return add_node(std::move(contraction), type, domain);
@@ -217,8 +227,8 @@ Tensor GraphBuilder::concat(std::span<const Tensor> parts, int axis) {
   for (const Tensor& part : parts) {
     if (part.rank() == parts[0].rank()) shape[axis] = part.extent(axis);
     require(part.type() == parts[0].type() && sizes().equal(part.shape(), shape),
-            "cannot concatenate {} {} and {} {} on axis {}: the types and the other extents must match", parts[0].type(),
-            parts[0].shape(), part.type(), part.shape(), axis);
+            "cannot concatenate {} {} and {} {} on axis {}: the types and the other extents must match",
+            parts[0].type(), parts[0].shape(), part.type(), part.shape(), axis);
     length = length + part.extent(axis);
     if (!is_empty(part.shape())) concat.parts.push_back(part.value());
   }

@@ -51,11 +51,14 @@ class SymbolicEvaluator {
     };
     for (const Instruction& step : formula.code) {
       if (is_float(step.type) || step.type == u64) throw NotSymbolic{};
-      const bool holds = std::ranges::all_of(step.guards, [&](const Guard& guard) { return inside(here(guard.position), guard.extent); });
+      const bool holds = std::ranges::all_of(
+          step.guards, [&](const Guard& guard) { return inside(here(guard.position), guard.extent); });
       const auto argument = [&](int n) { return n < arity(step.op) ? registers[step.arguments[n]] : 0; };
       Index index;
       for (const Expr position : step.index) index.push_back(here(position));
-      const Expr value = !holds ? 0 : step.op == Op::load ? element_of_(step.source, index) : compute(step, index, argument(0), argument(1), argument(2));
+      const Expr value = !holds                ? 0
+                         : step.op == Op::load ? element_of_(step.source, index)
+                                               : compute(step, index, argument(0), argument(1), argument(2));
       if (step.type != i64 && step.op >= Op::cast && !fits(value, step.type)) throw NotSymbolic{};
       registers.push_back(value);
     }
@@ -64,23 +67,35 @@ class SymbolicEvaluator {
 
   Expr combine(Op op, Expr left, Expr right) {
     switch (op) {
-      case Op::add: return left + right;
-      case Op::subtract: return left - right;
-      case Op::multiply: return left * right;
-      case Op::minimum: return sizes_.less(right, left) ? right : left;
-      case Op::maximum: return sizes_.less(left, right) ? right : left;
-      case Op::equal: return int{sizes_.equal(left, right)};
-      case Op::less: return int{sizes_.less(left, right)};
-      case Op::less_equal: return int{!sizes_.less(right, left)};
-      case Op::bit_and: return sizes_.fix(left) & sizes_.fix(right);
-      case Op::bit_or: return sizes_.fix(left) | sizes_.fix(right);
-      case Op::bit_xor: return sizes_.fix(left) ^ sizes_.fix(right);
+      case Op::add:
+        return left + right;
+      case Op::subtract:
+        return left - right;
+      case Op::multiply:
+        return left * right;
+      case Op::minimum:
+        return sizes_.less(right, left) ? right : left;
+      case Op::maximum:
+        return sizes_.less(left, right) ? right : left;
+      case Op::equal:
+        return int{sizes_.equal(left, right)};
+      case Op::less:
+        return int{sizes_.less(left, right)};
+      case Op::less_equal:
+        return int{!sizes_.less(right, left)};
+      case Op::bit_and:
+        return sizes_.fix(left) & sizes_.fix(right);
+      case Op::bit_or:
+        return sizes_.fix(left) | sizes_.fix(right);
+      case Op::bit_xor:
+        return sizes_.fix(left) ^ sizes_.fix(right);
       case Op::divide:
       case Op::remainder:
         if (!sizes_.less(0, right)) break;
         if (sizes_.less(left, 0)) return -combine(op, -left, right);
         return op == Op::divide ? left / right : left % right;
-      default: break;
+      default:
+        break;
     }
     throw NotSymbolic{};
   }
@@ -95,17 +110,25 @@ class SymbolicEvaluator {
 
   Expr compute(const Instruction& step, const Index& index, Expr first, Expr second, Expr third) {
     switch (step.op) {
-      case Op::constant: return step.integer;
-      case Op::position: return index[0];
-      case Op::inside: return 1;
+      case Op::constant:
+        return step.integer;
+      case Op::position:
+        return index[0];
+      case Op::inside:
+        return 1;
       case Op::bound:
         if (!inside(first, index[0])) throw_if(Fault::index_out_of_range);
         return first;
-      case Op::cast: return step.type == boolean ? int{!sizes_.equal(first, 0)} : first;
-      case Op::negate: return -first;
-      case Op::abs: return sizes_.less(first, 0) ? -first : first;
-      case Op::select: return sizes_.equal(first, 0) ? third : second;
-      default: return combine(step.op, first, second);
+      case Op::cast:
+        return step.type == boolean ? int{!sizes_.equal(first, 0)} : first;
+      case Op::negate:
+        return -first;
+      case Op::abs:
+        return sizes_.less(first, 0) ? -first : first;
+      case Op::select:
+        return sizes_.equal(first, 0) ? third : second;
+      default:
+        return combine(step.op, first, second);
     }
   }
 
@@ -113,7 +136,9 @@ class SymbolicEvaluator {
   ElementOf element_of_;
 };
 
-bool is_short(const Shape& shape) { return product(shape).is_constant() && product(shape).constant() <= longest_symbolic; }
+bool is_short(const Shape& shape) {
+  return product(shape).is_constant() && product(shape).constant() <= longest_symbolic;
+}
 
 std::vector<Expr> symbolic_elements(Graph& graph, const Node& node, const SymbolicEvaluator::ElementOf& element_of) {
   SymbolicEvaluator evaluator(graph.sizes, element_of);
@@ -130,9 +155,12 @@ std::vector<Expr> symbolic_elements(Graph& graph, const Node& node, const Symbol
       elements.push_back(evaluator.run(map->formula, index));
     } else if (reduce) {
       const int64_t folded = product(reduce->input.shape).constant() / count;
-      const auto term = [&](int64_t k) { return evaluator.run(reduce->input.formula, unflatten(n * folded + k, reduce->input.shape)); };
+      const auto term = [&](int64_t k) {
+        return evaluator.run(reduce->input.formula, unflatten(n * folded + k, reduce->input.shape));
+      };
       elements.push_back(term(0));
-      for (int64_t k = 1; k < folded; ++k) elements.back() = evaluator.combine(reduce->folds[0], elements.back(), term(k));
+      for (int64_t k = 1; k < folded; ++k)
+        elements.back() = evaluator.combine(reduce->folds[0], elements.back(), term(k));
     } else {
       const int* part = concat->parts.data();
       Expr& position = index[concat->axis];
@@ -154,7 +182,8 @@ Array GraphBuilder::known(Tensor tensor) {
     if (facts.known || facts.writer < 0) return static_cast<Node*>(nullptr);
     // What earlier operators compute from the inputs is theirs to compute, in a segment of its own.
     Node& node = graph.nodes[facts.writer];
-    if (facts.uses_inputs && !node.origins.empty() && node.origins[0] + 1 != std::ssize(graph.origins)) throw NotKnownYet{};
+    if (facts.uses_inputs && !node.origins.empty() && node.origins[0] + 1 != std::ssize(graph.origins))
+      throw NotKnownYet{};
     return &node;
   });
   for (const int value : values) {
@@ -209,7 +238,8 @@ std::vector<Expr> GraphBuilder::known_integers(Tensor tensor) {
     if (!state_->contents[facts.input]) throw NotKnownYet{};
     std::vector<Expr> elements;
     for (const int64_t example : state_->contents[facts.input]().integers()) {
-      state_->input_uses.symbols.push_back({static_cast<int>(sizes().examples().size()), facts.input, std::ssize(elements)});
+      state_->input_uses.symbols.push_back(
+          {static_cast<int>(sizes().examples().size()), facts.input, std::ssize(elements)});
       elements.push_back(sizes().add_symbol(example));
     }
     facts.known_integers = std::move(elements);

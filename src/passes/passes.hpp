@@ -1,0 +1,35 @@
+#pragma once
+
+#include "ir/graph.hpp"
+#include "ir/target.hpp"
+
+// Each pass leaves a graph that computes the same outputs. It may leave nodes that nothing needs any more.
+namespace marquet::core {
+
+// Drops the nodes, stores and constants that no output needs.
+void remove_unused(Graph& graph, const Target& target);
+// Computes once what the model computes twice.
+void share_equal_nodes(Graph& graph, const Target& target);
+// Moves views and borders into the loads that read them.
+void inline_views(Graph& graph, const Target& target);
+void fold_constants(Graph& graph, const Target& target);
+// Replaces pieces of one tensor that are concatenated again by a view of it.
+void rejoin_slices(Graph& graph, const Target& target);
+// Scales a product of two activations rather than its operands, which then stay plain loads.
+void hoist_scales(Graph& graph, const Target& target);
+// Turns a normalisation across pixels into statistics and a map, which channels-last memory suits.
+void split_normalizations(Graph& graph, const Target& target);
+// Moves each map into the epilogue of the node that produces its last input.
+void fuse_epilogues(Graph& graph, const Target& target);
+void recognize_attention(Graph& graph, const Target& target);
+// Makes one contraction of several that differ only in their constants, such as query, key and value projections.
+void merge_siblings(Graph& graph, const Target& target);
+// Moves the maps that found no producer into the operands that read them.
+void fuse_prologues(Graph& graph, const Target& target);
+// Gives a long reduction with few results enough independent work, as partial results and a second reduction.
+void split_reductions(Graph& graph, const Target& target);
+
+// Lets contractions multiply in f16 or bf16, and marks the values between them to be stored so.
+void lower_precision(Graph& graph, const Target& target, Type precision);
+
+}  // namespace marquet::core

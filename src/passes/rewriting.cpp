@@ -1,0 +1,69 @@
+#include "passes/rewriting.hpp"
+
+#include <algorithm>
+
+namespace marquet::core {
+namespace {
+
+// Whether the scalar can only hold values of the narrow float type.
+bool is_exact(const Graph& graph, Scalar scalar, Type type) {
+  const Instruction& step = scalar.writer()[scalar];
+  const auto argument = [&](int n) { return is_exact(graph, {scalar.writer(), step.arguments[n]}, type); };
+  if (step.op == Op::load) return graph.values[step.source].type == type;
+  if (step.op == Op::constant) return Array::of_reals(type, {}, {&step.real, 1}).reals()[0] == step.real;
+  if (step.op == Op::select) return argument(1) && argument(2);
+  return step.op == (type == f16 ? Op::round_f16 : Op::round_bf16);
+}
+
+}  // namespace
+
+Scalar as_stored(const Graph& graph, Scalar scalar, int value) {
+  const Type type = graph.values[value].type;
+  return (type == f16 || type == bf16) && !is_exact(graph, scalar, type) ? cast(scalar, type) : scalar;
+}
+
+void inline_loads(const Graph& graph, Formula& formula, const DefinitionOf& definition_of) {
+  const auto is_defined = [&](const Instruction& step) { return step.op == Op::load && definition_of(step.source); };
+  if (std::ranges::none_of(formula.code, is_defined)) return;
+  formula = rewritten(formula, [&](FormulaWriter& writer, const Instruction& step) -> std::optional<Scalar> {
+    if (!is_defined(step)) return {};
+    const Scalar inner = writer.splice(definition_of(step.source)->formula, &step.index, step.guards)[0];
+    return select(writer.inside(step.guards), as_stored(graph, inner, step.source), 0.0);
+  });
+}
+
+std::optional<Operand> inlinable(const Graph& graph, const Node& node) {
+  std::optional<Operand> operand = as_operand(graph, node);
+  if (!operand || graph.values[node.epilogue.code.back().source].arrangement) return {};
+  // Reshapes and transposes that do not cancel double an index each time.
+  const auto is_long = [](Expr position) { return position.cost() > 1000; };
+  if (std::ranges::any_of(operand->formula.positions(), is_long) || operand->formula.code.size() > longest_formula)
+    return {};
+  return operand;
+}
+
+int identical_value(const Graph& graph, const Operand& operand) {
+  const Instruction* load = operand.formula.only_load();
+  return load && operand == operand_of(graph, load->source) ? load->source : -1;
+}
+
+const Instruction* only_store(const Node& node) {
+  return std::ranges::count(node.epilogue.code, Op::store, &Instruction::op) == 1 ? &node.epilogue.code.back()
+                                                                                  : nullptr;
+}
+
+Node map_node(const Operand& operand, int value, std::vector<int> origins) {
+  FormulaWriter writer;
+  writer.store(value, axes_of(operand.shape), writer.splice(operand.formula, nullptr)[0]);
+  return {Map{}, operand.shape, writer.finish(), std::move(origins)};
+}
+
+void add_origins(Node& node, const std::vector<int>& origins) {
+  node.origins.insert(node.origins.end(), origins.begin(), origins.end());
+  std::ranges::sort(node.origins);
+  node.origins.erase(std::ranges::unique(node.origins).begin(), node.origins.end());
+}
+
+int64_t example_count(const Graph& graph, const Shape& shape) { return graph.sizes.example(product(shape)); }
+
+}  // namespace marquet::core

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "ir/graph.hpp"
+#include "ir/scalar.hpp"
+
+// Steps that several passes share.
+namespace marquet::core {
+
+// Fusion stops here, which keeps registers and compile time in bounds.
+constexpr size_t longest_formula = 256;
+
+// What a later load would give after `scalar` had been stored in `value`.
+Scalar as_stored(const Graph& graph, Scalar scalar, int value);
+
+// Replaces the loads of each value for which `definition_of` gives an operand by that operand's formula.
+using DefinitionOf = std::function<const Operand*(int value)>;
+void inline_loads(const Graph& graph, Formula& formula, const DefinitionOf& definition_of);
+
+// The operand that a node defines, if it is a map whose value need not be stored.
+std::optional<Operand> inlinable(const Graph& graph, const Node& node);
+
+// The value that an operand is, whole and unchanged, or -1.
+int identical_value(const Graph& graph, const Operand& operand);
+// The only store of an epilogue, or null.
+const Instruction* only_store(const Node& node);
+// The map that stores `operand` in `value`.
+Node map_node(const Operand& operand, int value, std::vector<int> origins);
+void add_origins(Node& node, const std::vector<int>& origins);
+// Elements, for the example sizes.
+int64_t example_count(const Graph& graph, const Shape& shape);
+
+}  // namespace marquet::core
