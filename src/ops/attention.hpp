@@ -8,6 +8,8 @@ namespace marquet::core {
 // From and to [batch, positions, heads * width].
 Tensor split_heads(Tensor x, Expr heads);
 Tensor merge_heads(Tensor x);
+// Repeats each head, next to itself, until there are this many.
+Tensor repeat_heads(Tensor x, Expr heads);
 
 struct AttentionOptions {
   std::optional<double> scale = {};  // 1 / sqrt(width) if missing.
@@ -23,6 +25,12 @@ struct AttentionSteps {
 
 // Keys and values may have fewer heads than queries, each serving a run of them.
 AttentionSteps attention(Tensor query, Tensor key, Tensor value, const AttentionOptions& options = {});
+
+// Lets query q, which stands at q + offset, see `left` keys before it and `right` after; a negative count is no limit.
+// There is one offset, or one for each batch entry.
+Tensor band_mask(Expr queries, Expr keys, Tensor offsets, int64_t left, int64_t right);
+// Lets each batch entry see its first lengths[b] keys.
+Tensor length_mask(Expr keys, Tensor lengths);
 
 // Rotates pairs among the first 2 * n elements of each head, where the cosines and sines are [batch, positions, n].
 // A pair is two neighbours if interleaved, and otherwise elements n apart.

@@ -18,7 +18,7 @@ Scalar encode(Scalar number, Type type, Narrowing narrowing = {});
 
 // The same tensor if it already has the type.
 Tensor convert(Tensor x, Type type, Narrowing narrowing = {});
-// f16 and bf16 become f32, so that steps in the middle of an operator are not rounded.
+// Narrow floats become f32, so that steps in the middle of an operator are not rounded.
 Tensor widen(Tensor x);
 
 }  // namespace marquet::core

@@ -12,6 +12,7 @@ Scalar lowest(FormulaWriter& writer, Type type);
 Scalar highest(FormulaWriter& writer, Type type);
 
 Scalar is_nan(Scalar x);
+Scalar is_finite(Scalar x);
 Scalar sign(Scalar x);
 Scalar square(Scalar x);
 Scalar clamp(Scalar x, Scalar low, Scalar high);
@@ -20,6 +21,8 @@ Scalar round_away_from_zero(Scalar x);
 Scalar floor_modulo(Scalar dividend, Scalar divisor);
 // Exact, with wrapping. A negative exponent gives the truncated reciprocal.
 Scalar integer_power(Scalar base, Scalar exponent);
+// log(exp(left) + exp(right)), without overflow.
+Scalar log_add_exp(Scalar left, Scalar right);
 
 Scalar asin(Scalar x);
 Scalar acos(Scalar x);

@@ -4,6 +4,9 @@
 
 namespace marquet::core {
 
+// Each step adds nodes to the graph, so time and memory at load grow with the length.
+inline constexpr int64_t most_unrolled_steps = 1 << 14;
+
 // One direction of a recurrent layer. Gates lie in ONNX's order: i, o, f, c for an LSTM and z, r, h for a GRU.
 struct Recurrence {
   enum Cell : uint8_t { simple, gru, lstm };

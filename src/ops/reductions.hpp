@@ -24,6 +24,7 @@ Tensor reduce(Tensor x, Reduction reduction, const Integers& axes, bool keep_axe
 Tensor position_of_extreme(Tensor x, Op extreme, int64_t axis, bool last = false);
 // Running sum or product. If exclusive, an element does not count towards its own result.
 Tensor cumulate(Tensor x, Op fold, int64_t axis, bool exclusive = false, bool backwards = false);
+Tensor cumulate_log_sum_exp(Tensor x, int64_t axis);
 // The values in order and their i64 positions. Of equal values, the earlier comes first.
 std::pair<Tensor, Tensor> top_k(Tensor x, Expr count, int64_t axis, bool largest);
 

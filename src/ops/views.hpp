@@ -17,7 +17,14 @@ Shape inserted(Shape list, int position, Expr entry);
 Shape removed(Shape list, int position);
 // size / divisor, which must be whole. `what` names the size in the message.
 Expr divide_evenly(Sizes& sizes, Expr size, Expr divisor, std::string_view what);
+bool is_empty(Sizes& sizes, const Shape& shape);
 bool is_empty(Tensor x);
+
+// For messages: the shape in the run at hand.
+Integers example_shape(Tensor x);
+void require_rank(Tensor x, int rank, std::string_view what);
+void require_rank_at_least(Tensor x, int rank, std::string_view what);
+void require_shape(Tensor x, const Shape& shape, std::string_view what);
 
 // result[index] = x[source(index)].
 Tensor view(Tensor x, const Shape& shape, const std::function<Index(const Index&)>& source);

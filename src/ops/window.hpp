@@ -20,5 +20,10 @@ struct Window {
 Window completed(Window window, Tensor x);
 // The spatial extents of the result, for a completed window.
 Shape window_positions(const Window& window, Tensor x);
+// The spatial index in the input that one tap of the window at `position` reads. It may lie in the padding.
+Index window_source(const Window& window, const Index& position, const Index& tap);
+Window with_kernel_of(Window window, Tensor weights);
+
+inline Shape spatial_shape(Tensor x) { return part_of(x.shape(), 2, x.rank()); }
 
 }  // namespace marquet::core
