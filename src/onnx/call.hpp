@@ -22,12 +22,17 @@ struct Call {
   std::vector<Tensor> all_inputs() const;
   const std::vector<Tensor>& sequence(size_t number) const;
 
+  const Attribute* find(std::string_view attribute) const;
   bool has(std::string_view attribute) const;
   int64_t integer(std::string_view attribute, std::optional<int64_t> otherwise = {}) const;
   double real(std::string_view attribute, std::optional<double> otherwise = {}) const;
   std::string text(std::string_view attribute, std::optional<std::string> otherwise = {}) const;
   Integers integers(std::string_view attribute, std::optional<Integers> otherwise = {}) const;
   std::vector<double> reals(std::string_view attribute, std::optional<std::vector<double>> otherwise = {}) const;
+  std::vector<std::string> texts(std::string_view attribute, std::optional<std::vector<std::string>> otherwise = {}) const;
+  Array array(std::string_view attribute, std::optional<Array> otherwise = {}) const;
+  // The position of a text attribute among the options.
+  int choice(std::string_view attribute, const std::vector<std::string>& options, std::optional<std::string> otherwise = {}) const;
 
   bool wants_output(size_t number) const;
   // Sets the next output.

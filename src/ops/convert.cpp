@@ -9,7 +9,7 @@ namespace {
 
 constexpr int f32_mantissa_bits = 23, f32_bias = 127;
 
-// A float of a byte or less: a sign, an exponent and a mantissa, with subnormals.
+// A float narrower than f32: a sign, an exponent and a mantissa, with subnormals.
 struct SmallFloat {
   enum Specials : uint8_t {
     finite,          // Every code is a number.
@@ -70,15 +70,12 @@ Scalar encode_small(Scalar number, const SmallFloat& format, bool saturate) {
   const bool bounded = saturate || format.specials == SmallFloat::finite;
   const Scalar magnitude = minimum(unbounded, format.largest_code() + (bounded ? 0 : 1));
   const Scalar sign = (bitcast(number, i32) >> 31) & format.sign_bit();
-  switch (format.specials) {
-    case SmallFloat::finite:
-      return select(is_nan(number), sign ^ format.sign_bit(), magnitude | sign);
-    case SmallFloat::nan_for_zero:
-      return select(is_nan(number), format.sign_bit(), select(equal(magnitude, 0), 0, magnitude | sign));
-    default:
-      return select(is_nan(number), format.sign_bit() - (format.specials == SmallFloat::top_nan ? 1 : 2), magnitude) |
-             sign;
+  if (format.specials == SmallFloat::finite) return select(is_nan(number), sign ^ format.sign_bit(), magnitude | sign);
+  if (format.specials == SmallFloat::nan_for_zero) {
+    return select(is_nan(number), format.sign_bit(), select(equal(magnitude, 0), 0, magnitude | sign));
   }
+  const int quiet_nan = (format.largest_code() + 1) | 1 << (format.mantissa_bits - 1);
+  return select(is_nan(number), quiet_nan, magnitude) | sign;
 }
 
 // f8e8m0 is the exponent field of an f32, but for its least code, 2^-127, and its greatest, NaN.
@@ -96,6 +93,22 @@ Scalar encode_exponent(Scalar number, Narrowing narrowing) {
   const Scalar code = select(bits <= half_mantissa, 0, (bits + carries[narrowing.power_of_two]) >> f32_mantissa_bits);
   if (narrowing.saturate) return select(is_nan(number), exponent_nan, minimum(code, exponent_nan - 1));
   return select(bits < half_mantissa, exponent_nan, minimum(code, exponent_nan));
+}
+
+// Kernels see 16-bit floats only as f32, so their bits have to be worked out.
+constexpr SmallFloat half_format{5, 10, 15, SmallFloat::infinite_and_nan};
+
+Scalar bits_of(Scalar element, Type type) {
+  if (type == f16) return encode_small(element, half_format, false);
+  if (type == bf16) return bitcast(element, u32) >> 16;
+  return is_float(element.type()) ? bitcast(element, type == f64 ? u64 : u32) : element;
+}
+
+Scalar from_bits(Scalar bits, Type type) {
+  if (type == f16) return decode_small(cast(bits, u16), half_format);
+  if (type == bf16) return bitcast(cast(bits, u32) << 16, f32);
+  if (type == f32 || type == f64) return bitcast(bits, type);
+  return is_float(type) ? cast(bits, u8) & ((1 << bit_width(type)) - 1) : encode(bits, type);
 }
 
 }  // namespace
@@ -121,6 +134,14 @@ Tensor convert(Tensor x, Type type, Narrowing narrowing) {
   return x.builder().generate(type, x.shape(), [&](Point& point) {
     return encode(decode(point.at(x, point.index), x.type()), type, narrowing);
   });
+}
+
+Tensor reinterpret(Tensor x, Type type) {
+  const auto width = [](Type of) { return of == boolean ? 8 : bit_width(of); };
+  require(width(x.type()) == width(type), "{} and {} do not have the same width", x.type(), type);
+  if (x.type() == type) return x;
+  return x.builder().generate(type, x.shape(),
+                              [&](Point& point) { return from_bits(bits_of(point.at(x, point.index), x.type()), type); });
 }
 
 Tensor widen(Tensor x) { return is_float(x.type()) && x.type() != f64 ? convert(x, f32) : x; }

@@ -18,6 +18,8 @@ Scalar encode(Scalar number, Type type, Narrowing narrowing = {});
 
 // The same tensor if it already has the type.
 Tensor convert(Tensor x, Type type, Narrowing narrowing = {});
+// The same bits in another type of the same width. A NaN of 16 bits may lose its payload.
+Tensor reinterpret(Tensor x, Type type);
 // Narrow floats become f32, so that steps in the middle of an operator are not rounded.
 Tensor widen(Tensor x);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/elementwise.hpp"
+#include "ops/functions.hpp"
 #include "ops/views.hpp"
 
 namespace marquet::core {
@@ -154,6 +155,26 @@ Tensor scatter_nd(Tensor x, Tensor indices, Tensor updates, std::optional<Op> co
     const Index which = unflatten(point.index.back(), choices), within = part_of(point.index, 0, piece.size());
     const Index target = joined(tuple_at(point, indices, which, part_of(x.shape(), 0, addressed)), within);
     return change(point, current, target, point.at(updates, joined(which, within)), combine);
+  });
+}
+
+Tensor overwrite(Tensor x, Tensor updates, Tensor starts, int64_t axis, bool circular) {
+  const int position = resolve_axis(axis, x.rank());
+  require(position > 0, "the axis to write along must not be the batch axis");
+  require_same_type(x, updates);
+  require_rank(updates, x.rank(), "the updates");
+  require_shape(updates, replaced(x.shape(), position, updates.extent(position)), "the updates");
+  require_shape(starts, {x.extent(0)}, "the write indices");
+  const Expr extent = x.extent(position);
+  require(!x.sizes().less(extent, updates.extent(position)), "updates {} are longer than the cache {}",
+          example_shape(updates), example_shape(x));
+  if (is_empty(updates)) return x;
+  // No two points meet, so the axis that runs in order is an extra one.
+  return x.builder().update(x, joined(updates.shape(), {1}), [&](Point& point, Tensor /*current*/) {
+    const Index index = part_of(point.index, 0, x.rank());
+    Scalar place = cast(point.at(starts, {index[0]}), i64) + point.position(index[position]);
+    if (circular) place = floor_modulo(place, point.position(extent));
+    return GraphBuilder::Change{replaced(index, position, point.bound(place, extent)), point.at(updates, index)};
   });
 }
 

@@ -15,6 +15,8 @@ Tensor gather_nd(Tensor x, Tensor indices, int64_t batch_axes = 0);
 // Updates apply in order. With no `combine` they replace the element.
 Tensor scatter_elements(Tensor x, Tensor indices, Tensor updates, int64_t axis, std::optional<Op> combine = {});
 Tensor scatter_nd(Tensor x, Tensor indices, Tensor updates, std::optional<Op> combine = {});
+// Writes each batch entry of `updates` along an axis of x from starts[b] on, and if circular, round the end.
+Tensor overwrite(Tensor x, Tensor updates, Tensor starts, int64_t axis, bool circular = false);
 
 // A new axis of extent `depth` that holds `on` at the index and `off` elsewhere, or everywhere if out of range.
 Tensor one_hot(Tensor indices, Expr depth, int64_t axis, Tensor off, Tensor on);

@@ -4,6 +4,7 @@
 #include "ops/elementwise.hpp"
 #include "ops/functions.hpp"
 #include "ops/indexing.hpp"
+#include "ops/reductions.hpp"
 #include "ops/views.hpp"
 
 namespace marquet::core {
@@ -30,6 +31,11 @@ Tensor pool(Tensor x, const Window& window, Type type, Op fold, const std::funct
     }
     return term(point, reading);
   });
+}
+
+Tensor sum_pool(Tensor x, const Window& window) {
+  return pool(x, window, register_type(x.type()), Op::add,
+              [&](Point& point, const Reading& reading) { return point.at(x, reading.index, reading.guards); });
 }
 
 // How many taps of the window at this position lie in [low, high).
@@ -72,10 +78,7 @@ Tensor max_pool_positions(Tensor x, Window window, bool column_major) {
 Tensor average_pool(Tensor x, Window window, bool count_padding) {
   require_float(x);
   window = completed(window, x);
-  const Tensor wide = widen(x);
-  const Tensor sums = pool(x, window, wide.type(), Op::add, [&](Point& point, const Reading& reading) {
-    return point.at(wide, reading.index, reading.guards);
-  });
+  const Tensor sums = sum_pool(x, window);
   const Tensor divisors = x.builder().generate(sums.type(), spatial_shape(sums), [&](Point& point) {
     Expr count = 1;
     for (int axis = 0; axis + 2 < x.rank(); ++axis) {
@@ -90,15 +93,8 @@ Tensor average_pool(Tensor x, Window window, bool count_padding) {
 }
 
 Tensor norm_pool(Tensor x, Window window, double p) {
-  require_float(x);
-  require(p > 0, "p must be positive, but is {}", p);
-  const Tensor wide = widen(x);
-  const Tensor powers = power(map(wide, [](Scalar element) { return apply(Op::abs, element); }),
-                              filled(x.builder(), wide.type(), {}, p));
-  const Tensor sums =
-      pool(x, completed(std::move(window), x), wide.type(), Op::add,
-           [&](Point& point, const Reading& reading) { return point.at(powers, reading.index, reading.guards); });
-  return convert(power(sums, filled(x.builder(), wide.type(), {}, 1 / p)), x.type());
+  window = completed(window, x);
+  return p_norm(x, p, [&](Tensor powers) { return sum_pool(powers, window); });
 }
 
 Tensor max_unpool(Tensor x, Tensor positions, const Shape& shape) {

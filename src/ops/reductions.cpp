@@ -76,6 +76,14 @@ Tensor reduce(Tensor x, Reduction reduction, const Integers& axes, bool keep_axe
   return keep_axes ? result : squeeze(result, axes);
 }
 
+Tensor p_norm(Tensor x, double p, const std::function<Tensor(Tensor)>& sum) {
+  require_float(x);
+  require(p > 0, "p must be positive, but is {}", p);
+  const Tensor sizes = map(widen(x), [](Scalar element) { return apply(Op::abs, element); });
+  const auto to_the = [&](Tensor base, double exponent) { return power(base, filled(x.builder(), base.type(), {}, exponent)); };
+  return convert(to_the(sum(to_the(sizes, p)), 1 / p), x.type());
+}
+
 Tensor position_of_extreme(Tensor x, Op extreme, int64_t axis, bool last) {
   require_number(x);
   const int position = resolve_axis(axis, x.rank());

@@ -18,6 +18,8 @@ enum class Reduction : uint8_t {
 };
 // Over exactly these axes, so over nothing if there are none. With `keep_axes` they stay, with extent 1.
 Tensor reduce(Tensor x, Reduction reduction, const Integers& axes, bool keep_axes);
+// The p-th root of what `sum` makes of the p-th powers of the magnitudes.
+Tensor p_norm(Tensor x, double p, const std::function<Tensor(Tensor)>& sum);
 
 // The i64 position of the first or last extreme along an axis, which stays with extent 1. NaN beats any number.
 // `extreme` is Op::minimum or Op::maximum.
