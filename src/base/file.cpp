@@ -9,7 +9,7 @@
 #include <random>
 #include <system_error>
 
-#include "base/error.hpp"
+#include "base/context.hpp"
 
 namespace marquet::core {
 namespace {
@@ -83,7 +83,7 @@ void MappedFile::release(std::string_view part) const {
 }
 
 void write_atomically(const std::filesystem::path& path, std::span<const std::string_view> parts) {
-  try {
+  with_context("cannot write " + path.string(), [&] {
     std::error_code missing;
     // A pipe or a terminal has nothing to lose, and renaming over it would destroy it.
     if (is_other(status(path, missing))) {
@@ -92,9 +92,7 @@ void write_atomically(const std::filesystem::path& path, std::span<const std::st
       const auto target = canonical(path, missing);
       replace_file(missing ? path : target, parts);
     }
-  } catch (const Error& error) {
-    fail("cannot write {}: {}", path.string(), error.what());
-  }
+  });
 }
 
 }  // namespace marquet::core

@@ -6,9 +6,9 @@
 
 namespace marquet::core::onnx {
 
-// Reads an ONNX model or a .marquet file. Weights alias the mapped file, which stays mapped while one of them lives.
+// Reads an ONNX model or a .marquet file. The result owns its weights and does not refer to the file.
 Model read_model(const std::filesystem::path& path);
-// The same from memory, which the weights keep alive. Such a model cannot have external data.
+// The same from memory. Such a model cannot have external data.
 Model read_model(std::shared_ptr<const std::byte> bytes, size_t size, std::string label = "model");
 
 // Reads a file that holds one TensorProto, as the .pb files of ONNX's test data do.
