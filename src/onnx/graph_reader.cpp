@@ -55,7 +55,8 @@ void read_type(Message type, Port& port) {
   require(type.has(wire::type::tensor), "only dense tensors, sequences of them and optionals of those are supported");
   const Message tensor = type.message(wire::type::tensor);
   if (const int64_t code = tensor.integer(wire::container_type::element); code != 0) port.type = type_of_code(code);
-  if (tensor.has(wire::container_type::shape)) port.shape = read_dimensions(tensor.message(wire::container_type::shape));
+  if (tensor.has(wire::container_type::shape))
+    port.shape = read_dimensions(tensor.message(wire::container_type::shape));
 }
 
 Integers parse_counts(const std::string& text) {

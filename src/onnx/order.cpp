@@ -56,7 +56,8 @@ void sort_nodes(Graph& graph) {
   std::vector<Visit> stack;
   std::vector<size_t> order;
   const auto visit = [&](size_t node) {
-    if (marks[node] == Mark::waiting) fail("{} depends on its own output: the graph has a cycle", describe(graph.nodes[node]));
+    if (marks[node] == Mark::waiting)
+      fail("{} depends on its own output: the graph has a cycle", describe(graph.nodes[node]));
     if (marks[node] == Mark::placed) return;
     marks[node] = Mark::waiting;
     stack.push_back({node, names_read(graph.nodes[node])});

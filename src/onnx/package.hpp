@@ -10,7 +10,7 @@
 namespace marquet::core::onnx {
 
 struct Package {
-  std::string_view model;     // A ModelProto, whose external data lies in `weights`.
+  std::string_view model;  // A ModelProto, whose external data lies in `weights`.
   std::string_view weights;
   std::string_view compiled;  // May be thrown away.
 };

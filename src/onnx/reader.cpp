@@ -41,7 +41,9 @@ Model read_model(const std::filesystem::path& path) {
 }
 
 Model read_model(std::shared_ptr<const std::byte> bytes, size_t size, std::string label) {
-  return with_context(label, [&] { return read_source({{reinterpret_cast<const char*>(bytes.get()), size}}, {}, label); });
+  return with_context(label, [&] {
+    return read_source({{reinterpret_cast<const char*>(bytes.get()), size}}, {}, label);
+  });
 }
 
 Array read_tensor(const std::filesystem::path& path) {

@@ -21,6 +21,8 @@ struct DeviceArray {
   Address address() const { return {memory.get(), device != nullptr}; }
   // Shares the elements if they are on the host already.
   Array to_host() const;
+  // Overwrites the elements with those of a tensor of the same size, wherever either lies.
+  void copy_from(const DeviceArray& source) const;
 };
 
 // What a name in a model stands for while it runs: nothing (left out, or an empty optional), a tensor, a sequence.

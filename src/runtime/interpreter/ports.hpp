@@ -1,0 +1,40 @@
+#pragma once
+
+#include "runtime/interpreter/execution.hpp"
+
+// The two ends of a run: checking what the caller passes, and handing over the results.
+namespace marquet::core::interpreter {
+
+// Puts inputs that have a default last, and fixes the extents that the options give.
+void settle_inputs(onnx::Graph& graph, const InterpreterOptions& options);
+// Throws, listing the names that would work.
+size_t port_number(const std::vector<onnx::Port>& ports, std::string_view role, std::string_view name);
+
+// One input of a model.
+class Entrance {
+ public:
+  // `symbols` numbers the names of dimensions across all inputs.
+  Entrance(const onnx::Port& port, bool has_default, std::map<std::string, int>& symbols);
+
+  // Throws if the datum does not fit the port.
+  Content admit(const Datum& datum) const;
+  // A tensor with no elements behind it, if every run will pass one of that type and shape.
+  std::optional<Held> placeholder() const;
+
+ private:
+  Held admit(const DeviceArray& tensor) const;
+  std::string expectation() const;
+
+  onnx::Port port_;
+  bool has_default_;
+  std::shared_ptr<const Shape> pattern_;
+  std::optional<Integers> fixed_shape_, flat_shape_;
+};
+
+// For each output, the caller's tensor if there is one that shares no memory with an input. Empty if there is none.
+std::vector<const DeviceArray*> direct_destinations(std::span<const Datum> inputs, std::span<const Datum> outputs);
+
+// Moves the results from the environment to the caller.
+void deliver(const Compiler& compiler, Environment& environment, std::span<Datum> outputs, const RunOptions& options);
+
+}  // namespace marquet::core::interpreter
