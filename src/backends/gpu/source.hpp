@@ -25,6 +25,9 @@ using Points = std::vector<Index>;
 // Each point, followed by its neighbours along `axis`: `lanes` in all, `step` apart.
 Points along(const Points& points, int axis, int lanes, Expr step = 1);
 
+// The conditions for a point to lie inside `shape`, without those that always hold.
+Guards guards_of(const Index& point, const Shape& shape);
+
 // Names the register that holds a result at a point.
 using Registers = std::function<std::string(int point, int result)>;
 // name[point]
@@ -48,12 +51,13 @@ class KernelSource {
   KernelSource(Plan& plan, const Kernel& kernel, const Dialect& dialect);
 
   const Kernel& kernel() const { return kernel_; }
+  const Dialect& dialect() const { return dialect_; }
   const Buffer& buffer(int argument) const { return plan_.buffer_of(kernel_, argument); }
   Sizes& sizes() const { return plan_.sizes; }
   // A size at the top of the buckets. Tiles chosen by it give the same text throughout them.
   int64_t estimate(Expr size) const;
 
-  // The kernel's parameter list, whose pointers are a0, a1 and so on; and the names alone, to pass them on.
+  // The kernel's parameter list, in which argument n, if the kernel uses it, is called a<n>; and the names alone, to pass them on.
   std::string parameters() const;
   std::string arguments() const;
 
@@ -74,6 +78,8 @@ class KernelSource {
   void close();
   // Opens a loop, and gives its counter.
   Expr loop(const std::string& name, Expr count, bool unrolled = false);
+  // A name that nothing else in the kernel has.
+  std::string fresh_name(std::string_view stem);
   // Declares an array in the group's shared memory, aligned to 16 bytes, for a kernel made by finish().
   std::string shared_array(Type type, int64_t count);
 
@@ -82,6 +88,10 @@ class KernelSource {
             const Registers& anchor_results = {});
   // Runs the kernel's epilogue at points of its domain.
   void write(const Points& points, const Registers& anchor_results, const AccessOptions& options = {});
+  // The same in two parts, so that the epilogue's loads are in flight while the anchor works. This writes the loads,
+  // and the function that it returns writes the rest, in the same block or one inside it.
+  std::function<void()> start_write(const Points& points, const Registers& anchor_results,
+                                    const AccessOptions& options = {});
 
   // The lines written since the last call: the body of a function for a hand-written template.
   std::string take_lines();
@@ -96,12 +106,12 @@ class KernelSource {
   Plan& plan_;
   const Kernel& kernel_;
   Dialect dialect_;
-  std::vector<int> symbols_;
+  std::vector<int> used_arguments_, symbols_;
   Integers bucket_tops_;
   bool wide_indices_ = false;
   std::vector<std::string> variables_;  // By axis number.
   std::string declarations_, lines_;
-  int depth_ = 1, shared_arrays_ = 0;
+  int depth_ = 1, names_ = 0;
 };
 
 }  // namespace marquet::core::gpu

@@ -1,0 +1,55 @@
+#include "backends/gpu/generate.hpp"
+
+#include "backends/gpu/operands.hpp"
+#include "backends/gpu/schedules.hpp"
+
+namespace marquet::core::gpu {
+namespace {
+
+std::vector<Schedule> contraction_schedules(const KernelSource& source, const Machine& machine) {
+  const Shape& domain = source.kernel().node.domain;
+  const int64_t rows = source.estimate(product(part_of(domain, 1, domain.size() - 1)));
+  const int64_t columns = source.estimate(domain.back());
+  std::vector<Schedule> schedules = direct_contractions(source, machine);
+  if (rows == 1 || columns == 1) return schedules;
+  const std::vector<Schedule> tiled = tiled_contractions(source, machine);
+  // Tiles pay only if each element that they stage is used several times.
+  schedules.insert(rows > 4 && columns > 4 ? schedules.begin() : schedules.end(), tiled.begin(), tiled.end());
+  return schedules;
+}
+
+std::vector<Schedule> schedules_of(const KernelSource& source, const Machine& machine) {
+  const Node& node = source.kernel().node;
+  const auto only = [&](Launch (*schedule)(KernelSource&, const Machine&)) {
+    return std::vector<Schedule>{[=](KernelSource& into) { return schedule(into, machine); }};
+  };
+  if (node.as<Map>() != nullptr) return only(schedule_map);
+  if (node.as<Update>() != nullptr) return only(schedule_update);
+  if (node.as<Reduce>() != nullptr) return only(schedule_reduce);
+  if (node.as<Normalize>() != nullptr) return only(schedule_normalize);
+  if (node.as<Scan>() != nullptr) return only(schedule_scan);
+  if (node.as<Sort>() != nullptr) return only(schedule_sort);
+  if (node.as<Contraction>() != nullptr) return contraction_schedules(source, machine);
+  fail("no kernel can be generated for {}", anchor_name(node));
+}
+
+}  // namespace
+
+std::vector<Candidate> candidates(Plan& plan, const Kernel& kernel, const Machine& machine) {
+  const auto prepared = std::make_shared<Kernel>(kernel);
+  if (kernel.node.as<Contraction>() != nullptr) pack_weights(plan, *prepared);
+  std::vector<Candidate> found;
+  for (Schedule& schedule : schedules_of(KernelSource(plan, *prepared, machine.dialect), machine)) {
+    found.emplace_back([&plan, prepared, dialect = machine.dialect, schedule = std::move(schedule)] {
+      KernelSource source(plan, *prepared, dialect);
+      return schedule(source);
+    });
+  }
+  return found;
+}
+
+Launch generate(Plan& plan, const Kernel& kernel, const Machine& machine) {
+  return candidates(plan, kernel, machine).front()();
+}
+
+}  // namespace marquet::core::gpu

@@ -1,0 +1,28 @@
+// Functions written in the vocabulary of the preludes, for both languages. `idx` and `uidx` are the index types.
+
+// For a dividend that is not negative.
+FUNCTION idx quotient(idx left, idx right) { return (idx)((uidx)left / (uidx)right); }
+FUNCTION idx modulo(idx left, idx right) { return (idx)((uidx)left % (uidx)right); }
+
+FUNCTION idx floor_quotient(idx left, idx right) { return left < 0 ? ~quotient(~left, right) : quotient(left, right); }
+FUNCTION idx floor_modulo(idx left, idx right) { return left - floor_quotient(left, right) * right; }
+FUNCTION idx lesser(idx left, idx right) { return left < right ? left : right; }
+FUNCTION idx greater(idx left, idx right) { return left < right ? right : left; }
+
+FUNCTION f32 bf16_to_f32(u16 bits) { return f32_from_bits((u32)bits << 16); }
+
+// Whether a finite value rounds to infinity.
+FUNCTION bool overflows_f16(f32 value) { return fabs(value) >= 65520.0f && fabs(value) <= 3.40282347e38f; }
+FUNCTION bool overflows_bf16(f32 value) { return (bits_of_f32(value) & 0x7fff8000u) == 0x7f7f8000u; }
+
+#ifndef HAS_NATIVE_HELPERS
+FUNCTION u16 f32_to_bf16(f32 value) {
+  const u32 bits = bits_of_f32(value);
+  return (u16)(value != value ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
+}
+
+FUNCTION u32 pack_f16(f32 low, f32 high) { return f32_to_f16(low) | (u32)f32_to_f16(high) << 16; }
+FUNCTION u32 pack_bf16(f32 low, f32 high) { return f32_to_bf16(low) | (u32)f32_to_bf16(high) << 16; }
+FUNCTION f32 minimum_f32(f32 left, f32 right) { return left != left || left < right ? left : right; }
+FUNCTION f32 maximum_f32(f32 left, f32 right) { return left != left || left > right ? left : right; }
+#endif

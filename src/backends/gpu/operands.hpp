@@ -1,0 +1,19 @@
+#pragma once
+
+#include "backends/gpu/source.hpp"
+
+// How an anchor's operands lie in memory.
+namespace marquet::core::gpu {
+
+// A contraction's input as a function of [g, n, p..., t..., c].
+Operand windows_of(const Node& contraction);
+
+// The axis along which the operand's main load, the one that uses the most axes, is most nearly contiguous; or -1.
+int contiguous_axis(const KernelSource& source, const Operand& operand);
+// The most lanes along the axis, up to `limit`, that make a vector of that load.
+int operand_lanes(const KernelSource& source, const Operand& operand, int axis, int limit);
+
+// If a contraction's weights are constant, makes it read them from a buffer in the order [t..., c, g, o].
+void pack_weights(Plan& plan, Kernel& kernel);
+
+}  // namespace marquet::core::gpu

@@ -1,0 +1,249 @@
+// Anchors that fold over a window or work along a row.
+#include <algorithm>
+
+#include "backends/gpu/nest.hpp"
+#include "backends/gpu/operands.hpp"
+#include "backends/gpu/schedules.hpp"
+
+namespace marquet::core::gpu {
+namespace {
+
+// Reads vectors along the operand's contiguous axis, whether that is in the domain or in the window.
+Spread spread_for(const KernelSource& source, const Machine& machine, const Operand& input, size_t domain_rank,
+                  int loads) {
+  Spread spread{.lanes = std::vector(input.shape.size(), 1)};
+  if (const int axis = contiguous_axis(source, input); axis >= 0) {
+    const bool in_domain = axis < static_cast<int>(domain_rank);
+    (in_domain ? spread.fast : spread.fast_in_window) = axis;
+    int limit = 8;
+    while (in_domain && limit > 2 && source.estimate(product(input.shape)) / (limit * 8) < busy_threads(machine) / 2) {
+      limit /= 2;
+    }
+    spread.lanes[axis] = operand_lanes(source, input, axis, limit);
+  }
+  int64_t bytes = 0;
+  for (const int result : input.formula.results) bytes += std::max<int64_t>(4, size_of(input.formula.code[result].type));
+  // Long formulas are slow to compile, and hide latency by themselves.
+  loads = std::min(loads, 1024 / static_cast<int>(input.formula.code.size()));
+  return fill_machine(spread, source, machine, input.shape, domain_rank, loads, bytes);
+}
+
+// Writes `into[n] = fold(into[n], value(point))` for the points of a step, which come in one run for each n.
+void fold_step(KernelSource& source, const Nest& nest, Op fold, Type type, std::string_view into,
+               const std::function<std::string(int point)>& value) {
+  for (int point = 0; point < std::ssize(nest.points()) * nest.step_points(); ++point) {
+    write_fold(source, fold, type, fmt::format("{}[{}]", into, point / nest.step_points()), value(point));
+  }
+}
+
+std::string real(Type type, double value) { return literal({.op = Op::constant, .type = type, .real = value}); }
+
+// Keeps the row in registers if one step covers it, and otherwise reads it again for each pass.
+class NormalizeWriter {
+ public:
+  NormalizeWriter(KernelSource& source, const Machine& machine)
+      : source_(source),
+        anchor_(*source.kernel().node.as<Normalize>()),
+        type_(anchor_.input.type()),
+        domain_rank_(anchor_.input.shape.size() - anchor_.row_axes),
+        nest_(source, anchor_.input.shape, domain_rank_, spread_for(source, machine, anchor_.input, domain_rank_, 32)) {}
+
+  Launch write() {
+    const bool is_softmax = anchor_.kind == Normalize::softmax || anchor_.kind == Normalize::log_softmax;
+    outside_ = is_softmax ? literal(identity_of(Op::maximum, type_)) : "0";
+    nest_.declare(type_, "x", nest_.points().size() * nest_.step_points(), "");
+    const Registers result = [this](int point, int) { return result_(point); };
+    std::function<void()> finish_write;
+    if (nest_.is_single_step()) {
+      nest_.each_step([&](const Points& points) {
+        finish_write = source_.start_write(points, result, {.awaits = true});
+        source_.read(anchor_.input, points, in_array("x"), {.outside = {outside_}});
+      });
+    } else {
+      source_.line("AWAIT_INPUTS();");
+    }
+    is_softmax ? write_softmax() : write_moments();
+    nest_.open_owners(false);
+    pass([&](const Points& points) { finish_write ? finish_write() : source_.write(points, result); });
+    source_.close();
+    return nest_.finish(nest_.is_single_step() ? "rows in registers" : "rows in passes");
+  }
+
+ private:
+  void pass(const std::function<void(const Points&)>& body) {
+    nest_.each_step([&](const Points& points) {
+      if (!nest_.is_single_step()) source_.read(anchor_.input, points, in_array("x"), {.outside = {outside_}});
+      body(points);
+    });
+  }
+
+  void fold_rows(std::string_view name, Op fold, const std::function<std::string(int, const Index&)>& value) {
+    nest_.declare(type_, name, nest_.points().size(), literal(identity_of(fold, type_)));
+    pass([&](const Points& points) {
+      fold_step(source_, nest_, fold, type_, name, [&](int point) { return value(point, points[point]); });
+    });
+    nest_.combine(type_, name, fold);
+  }
+
+  void change_rows(std::string_view statement) {
+    source_.line("UNROLL for (int n = 0; n < {}; ++n) {};", nest_.points().size(), statement);
+  }
+  int row_of(int point) const { return point / nest_.step_points(); }
+  std::string centred(int point) const { return fmt::format("(x[{}] - centre[{}])", point, row_of(point)); }
+
+  void write_softmax() {
+    fold_rows("centre", Op::maximum, [](int point, const Index&) { return fmt::format("x[{}]", point); });
+    fold_rows("scale", Op::add, [&](int point, const Index&) { return "exp" + centred(point); });
+    const bool is_log = anchor_.kind == Normalize::log_softmax;
+    change_rows(is_log ? "scale[n] = log(scale[n])" : "scale[n] = 1 / scale[n]");
+    result_ = [this, is_log](int point) {
+      return fmt::format("{}{} {} scale[{}]", is_log ? "" : "exp", centred(point), is_log ? '-' : '*', row_of(point));
+    };
+  }
+
+  void write_moments() {
+    const Shape& shape = anchor_.input.shape;
+    const Shape row = part_of(shape, domain_rank_, shape.size());
+    source_.line("const {0} count = ({0})({1});", type_name(type_), source_.text(product(row)));
+    if (anchor_.kind == Normalize::standardize) {
+      fold_rows("centre", Op::add, [](int point, const Index&) { return fmt::format("x[{}]", point); });
+      change_rows("centre[n] /= count");
+    } else {
+      nest_.declare(type_, "centre", nest_.points().size(), "0");
+    }
+    fold_rows("scale", Op::add, [&](int point, const Index& index) {
+      const std::string inside = source_.text(guards_of(part_of(index, domain_rank_, index.size()), row));
+      return fmt::format("({0} ? {1} * {1} : 0)", inside, centred(point));
+    });
+    change_rows(fmt::format("scale[n] = 1 / sqrt(scale[n] / count + {})", real(type_, anchor_.epsilon)));
+    result_ = [this](int point) {
+      return fmt::format("multiply_{}({}, scale[{}])", type_name(type_), centred(point), row_of(point));
+    };
+  }
+
+  KernelSource& source_;
+  const Normalize& anchor_;
+  Type type_;
+  size_t domain_rank_;
+  Nest nest_;
+  std::string outside_;
+  std::function<std::string(int point)> result_;
+};
+
+}  // namespace
+
+Launch schedule_reduce(KernelSource& source, const Machine& machine) {
+  const Node& node = source.kernel().node;
+  const auto& [input, folds] = *node.as<Reduce>();
+  const size_t rank = node.domain.size();
+  Nest nest(source, input.shape, rank, spread_for(source, machine, input, rank, 72));
+
+  const auto array = [](std::string_view stem) -> Registers {
+    return [stem](int point, int result) { return fmt::format("{}{}[{}]", stem, result, point); };
+  };
+  const auto each_fold = [&](const std::function<void(int, Type, const std::string&)>& body) {
+    for (int fold = 0; fold < std::ssize(folds); ++fold) {
+      body(fold, input.formula.result(fold).type, fmt::format("total{}", fold));
+    }
+  };
+  std::vector<std::string> identities;
+  each_fold([&](int fold, Type type, const std::string& total) {
+    identities.push_back(literal(identity_of(folds[fold], type)));
+    nest.declare(type, total, nest.points().size(), identities.back());
+    nest.declare(type, fmt::format("x{}", fold), nest.points().size() * nest.step_points(), "");
+  });
+  const auto finish_write = source.start_write(nest.points(), array("total"), {.awaits = true});
+  nest.each_step([&](const Points& points) {
+    source.read(input, points, array("x"), {.outside = identities});
+    each_fold([&](int fold, Type type, const std::string& total) {
+      fold_step(source, nest, folds[fold], type, total, [&](int point) { return array("x")(point, fold); });
+    });
+  });
+  each_fold([&](int fold, Type type, const std::string& total) { nest.combine(type, total, folds[fold]); });
+  nest.open_owners(true);
+  finish_write();
+  source.close();
+  return nest.finish("reduction");
+}
+
+Launch schedule_normalize(KernelSource& source, const Machine& machine) {
+  return NormalizeWriter(source, machine).write();
+}
+
+// In each step, a thread scans its own run, and the threads of a row then scan their totals by doubling.
+Launch schedule_scan(KernelSource& source, const Machine& machine) {
+  const auto& [input, fold] = *source.kernel().node.as<Scan>();
+  const Type type = input.type();
+  const int last = static_cast<int>(input.shape.size()) - 1, run = 4;
+  Spread spread{.lanes = std::vector(input.shape.size(), 1), .fast_in_window = last};
+  spread.lanes[last] = run;
+  spread = fill_machine(spread, source, machine, input.shape, last, run, size_of(type));
+  Nest nest(source, input.shape, last, spread);
+  const std::string identity = literal(identity_of(fold, type)), member = source.text(nest.member());
+  const std::string totals = source.shared_array(type, spread.threads);
+
+  nest.declare(type, "x", run, "");
+  source.line("{} carry = {};", type_name(type), identity);
+  source.line("AWAIT_INPUTS();");
+  nest.each_step([&](const Points& points) {
+    const auto x = [](int lane) { return fmt::format("x[{}]", lane); };
+    source.read(input, points, in_array("x"), {.outside = {identity}});
+    for (int lane = 1; lane < run; ++lane) write_fold(source, fold, type, x(lane), x(lane - 1));
+    source.line("{} before = carry, total = {}, other;", type_name(type), x(run - 1));
+    for (int distance = 1; distance < 2 * spread.width && spread.width > 1; distance *= 2) {
+      const bool is_done = distance == spread.width;
+      source.line("{}[thread] = total;", totals);
+      source.line("BARRIER();");
+      source.line("other = {0} >= {1} ? {2}[thread - {1}] : {3};", member, is_done ? 1 : distance, totals, identity);
+      write_fold(source, fold, type, is_done ? "before" : "total", "other");
+      if (is_done) source.line("total = {}[thread | {}];", totals, spread.width - 1);
+      source.line("BARRIER();");
+    }
+    write_fold(source, fold, type, "carry", "total");
+    for (int lane = 0; lane < run; ++lane) write_fold(source, fold, type, x(lane), "before");
+    nest.open_owners(false);
+    source.write(points, in_array("x"));
+    source.close();
+  });
+  return nest.finish("scan");
+}
+
+// An element's place is the number of those that precede it. Counting stops once the element is known not to be kept.
+Launch schedule_sort(KernelSource& source, const Machine& machine) {
+  const Node& node = source.kernel().node;
+  const auto& [input, descending] = *node.as<Sort>();
+  const size_t rank = input.shape.size();
+  const Shape pairs = joined(input.shape, {input.shape.back()});
+  const Spread spread{.lanes = std::vector(rank + 1, 1), .fast_in_window = static_cast<int>(rank)};
+  Nest nest(source, pairs, rank, fill_machine(spread, source, machine, pairs, rank, 8, sizeof(int64_t)));
+  Index point = nest.points()[0];
+  const std::string former = source.text(point.back()), kept = source.text(node.domain.back());
+
+  nest.declare(input.type(), "mine", 1, "");
+  nest.declare(input.type(), "x", nest.step_points(), "");
+  nest.declare(i64, "ahead", 1, "0");
+  source.read(input, {point}, in_array("mine"), {.awaits = true});
+  nest.each_step([&](const Points& points) {
+    Points others(points.size(), point);
+    for (size_t other = 0; other < points.size(); ++other) others[other].back() = points[other].back();
+    source.read(input, others, in_array("x"));
+    for (size_t other = 0; other < others.size(); ++other) {
+      const std::string x = fmt::format("x[{}]", other);
+      const std::string low = descending ? "mine[0]" : x, high = descending ? x : "mine[0]";
+      source.line("ahead[0] += {0} && ({1} < {2} ? {3} <= {4} || {4} != {4} : {3} < {4} || ({4} != {4} && {3} == {3}));",
+                  source.text(guards_of(others[other], input.shape)), source.text(others[other].back()), former, low,
+                  high);
+    }
+    if (!nest.is_single_step()) source.line("if (ahead[0] >= {}) break;", kept);
+  });
+  nest.combine(i64, "ahead", Op::add);
+  nest.open_owners(true);
+  source.open(fmt::format("if (ahead[0] < {})", kept));
+  point.back() = source.define("place", "(idx)ahead[0]", node.domain.back());
+  source.write({point}, [&](int, int result) { return result == 0 ? "mine[0]" : former; });
+  source.close();
+  source.close();
+  return nest.finish("sort by counting");
+}
+
+}  // namespace marquet::core::gpu
