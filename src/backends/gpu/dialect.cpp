@@ -109,12 +109,14 @@ std::string_view integer_pattern(Op op, Type type) {
 }  // namespace
 
 const Dialect& cuda_dialect() {
-  static const Dialect dialect{.prelude = embedded::prelude_cuh, .shuffle_width = 32, .overlaps_launches = true};
+  static const Dialect dialect{.language = "CUDA C", .prelude = embedded::prelude_cuh, .shuffle_width = 32, .overlaps_launches = true,
+  .custom_source = &Custom::cuda_source, .custom_frame = "#undef __global__\n#define __global__ __device__\n#line 1\n{}\n#undef __global__\n#define __global__ __attribute__((global))\n"};
   return dialect;
 }
 
 const Dialect& opencl_dialect() {
-  static const Dialect dialect{.prelude = embedded::prelude_cl, .shuffle_width = 1, .overlaps_launches = false};
+  static const Dialect dialect{.language = "OpenCL C", .prelude = embedded::prelude_cl, .shuffle_width = 1, .overlaps_launches = false,
+  .custom_source = &Custom::opencl_source, .custom_frame = "{}\n"};
   return dialect;
 }
 

@@ -1,16 +1,19 @@
 #pragma once
 
-#include "ir/formula.hpp"
+#include "ir/node.hpp"
 
 namespace marquet::core::gpu {
 
 // Generated source is C in a small vocabulary, which each language defines in a prelude: see prelude.cuh.
 struct Dialect {
-  std::string_view prelude;
+  std::string_view language, prelude;
   int shuffle_width;  // Threads that can exchange registers with shuffle_xor(). 1 if none can.
   // Whether a kernel may start before the one that writes its input ends. Only constants are then declared restrict,
   // because a compiler may move a load through such a pointer ahead of AWAIT_INPUTS().
   bool overlaps_launches;
+  // A caller's kernel in this language, and a format that makes it a function that other kernels can call.
+  std::string Custom::*custom_source;
+  std::string_view custom_frame;
 };
 
 // The back end defines AWAIT_INPUTS() ahead of CUDA source. A thread may pass it more than once.

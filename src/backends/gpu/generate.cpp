@@ -29,8 +29,9 @@ std::vector<Schedule> schedules_of(const KernelSource& source, const Machine& ma
   if (node.as<Normalize>() != nullptr) return only(schedule_normalize);
   if (node.as<Scan>() != nullptr) return only(schedule_scan);
   if (node.as<Sort>() != nullptr) return only(schedule_sort);
-  if (node.as<Contraction>() != nullptr) return contraction_schedules(source, machine);
-  fail("no kernel can be generated for {}", anchor_name(node));
+  if (node.as<Custom>() != nullptr) return only(schedule_custom);
+  if (node.as<Attention>() != nullptr) return attention_schedules(source, machine);
+  return contraction_schedules(source, machine);
 }
 
 }  // namespace

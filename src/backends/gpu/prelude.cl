@@ -26,6 +26,7 @@ typedef double f64;
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define UNROLL _Pragma("unroll")
 #define AWAIT_INPUTS()
+#define AS_ANY_POINTER(pointer) (__global void*)pointer
 
 #define make_uint2(x, y) ((uint2)((u32)(x), (u32)(y)))
 #define make_uint4(x, y, z, w) ((uint4)((u32)(x), (u32)(y), (u32)(z), (u32)(w)))

@@ -21,6 +21,15 @@ typedef double f64;
 #define BARRIER() __syncthreads()
 #define UNROLL _Pragma("unroll")
 
+struct AnyPointer {
+  const void* address;
+  template <class T>
+  __device__ operator T*() const {
+    return (T*)address;
+  }
+};
+#define AS_ANY_POINTER(pointer) (AnyPointer{pointer})
+
 #define shuffle_xor(value, mask) __shfl_xor_sync(0xffffffffu, value, mask)
 #define f32_from_bits __uint_as_float
 #define bits_of_f32 __float_as_uint

@@ -11,10 +11,12 @@ Launch schedule_reduce(KernelSource& source, const Machine& machine);
 Launch schedule_normalize(KernelSource& source, const Machine& machine);
 Launch schedule_scan(KernelSource& source, const Machine& machine);
 Launch schedule_sort(KernelSource& source, const Machine& machine);
+Launch schedule_custom(KernelSource& source, const Machine& machine);
 
 using Schedule = std::function<Launch(KernelSource&)>;
 // The likeliest to be fastest first. The source is only looked at.
 std::vector<Schedule> direct_contractions(const KernelSource& source, const Machine& machine);
+std::vector<Schedule> attention_schedules(const KernelSource& source, const Machine& machine);
 std::vector<Schedule> tiled_contractions(const KernelSource& source, const Machine& machine);
 
 }  // namespace marquet::core::gpu

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <embedded/preludes.hpp>
 #include <set>
+#include <utility>
 
 #include "backends/gpu/formula_text.hpp"
 
@@ -21,6 +22,7 @@ std::vector<Expr> expressions_of(const Node& node) {
     const size_t first = node.as<Reduce>() != nullptr ? node.domain.size() : 0;
     found.push_back(product(part_of(operand->shape, first, operand->shape.size())));
   }
+  if (const auto* custom = node.as<Custom>()) found = joined(found, custom->sizes);
   for (const Formula* formula : node.formulas()) {
     for (const Instruction& instruction : formula->code) {
       found.insert(found.end(), instruction.index.begin(), instruction.index.end());

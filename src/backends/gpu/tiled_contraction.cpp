@@ -55,7 +55,7 @@ class TileWriter {
     first_column_ = source_.define("tile_column", source_.text(place[1]), grid[1]) * right.lines;
     first_row_ = source_.define("tile_row", source_.text(place[2]), grid[2]) * left.lines;
     thread_ = source_.define("thread", "THREAD", tile_.threads());
-    const Index owners = unflatten(thread_, {slices, left.owners(), right.owners()});
+    const Index owners = unflatten(thread_, Shape{slices, left.owners(), right.owners()});
     slice_ = source_.define("slice", source_.text(owners[0]), slices);
     row_owner_ = source_.define("row_owner", source_.text(owners[1]), left.owners());
     column_owner_ = source_.define("column_owner", source_.text(owners[2]), right.owners());

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "backends/gpu/generate.hpp"
+
+namespace marquet::core::gpu {
+
+// Gives the seconds that each launch takes, or infinity for one that the device cannot run.
+using Stopwatch = std::function<std::vector<double>(std::span<const Launch>)>;
+
+// The fastest candidate. The choice is kept in the disk cache under `device`, which names the product and its driver.
+// If candidates are timed and `dump_folder` is set, their times are added to tuning.txt there.
+Launch fastest(const std::vector<Candidate>& candidates, std::string_view device, const Stopwatch& stopwatch,
+               const std::string& dump_folder);
+
+}  // namespace marquet::core::gpu

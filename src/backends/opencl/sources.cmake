@@ -1,0 +1,11 @@
+# Only the headers are needed to build. Without them, the back end finds no devices and says why.
+find_path(OPENCL_HEADERS CL/cl.h)
+file(GLOB opencl_sources ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
+set(stand_in ${CMAKE_CURRENT_LIST_DIR}/not_built.cpp)
+if(OPENCL_HEADERS)
+  target_include_directories(marquet_objects SYSTEM PUBLIC ${OPENCL_HEADERS})
+  set_source_files_properties(${stand_in} PROPERTIES HEADER_FILE_ONLY ON)
+else()
+  list(REMOVE_ITEM opencl_sources ${stand_in})
+  set_source_files_properties(${opencl_sources} PROPERTIES HEADER_FILE_ONLY ON)
+endif()
