@@ -19,7 +19,9 @@ def pytest_addoption(parser):
         default=os.environ.get("MARQUET_TEST_DEVICES", BACK_ENDS),
         help=f"the devices for tests that take one (default: $MARQUET_TEST_DEVICES, or {BACK_ENDS})",
     )
-    parser.addoption("--long", action="store_true", help="also run the tests marked long, and sweep where others sample")
+    parser.addoption(
+        "--long", action="store_true", help="also run the tests marked long, and sweep where others sample"
+    )
 
 
 def pytest_generate_tests(metafunc):

@@ -1,0 +1,110 @@
+"""Times one engine on one exported network, and prints the result as JSON. run.py gives each its own process."""
+
+import argparse
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass
+class Loaded:
+    run: Callable[[], object]  # Returns when the output is complete.
+    output: Callable[[], Array]
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+def load_marquet(model: Path, x: Array, args: argparse.Namespace) -> Loaded:
+    """Inputs and outputs stay on the device."""
+    import marquet
+
+    engine = marquet.Engine(args.device)
+    shapes = {"input": x.shape}
+    network = marquet.load(model, engine, precision=args.precision, threads=args.threads, tune=args.tune, shapes=shapes)
+    inputs = {"input": engine.allocate(marquet.Layout(x.dtype, x.shape))}
+    inputs["input"].write(x)
+    first = network.run(inputs)["output"]
+    outputs = {"output": engine.allocate(marquet.Layout(first.dtype, first.shape))}
+    report = network.report()
+    facts = {name: report[name] for name in ("device", "device_description", "launches", "compile_s")}
+    return Loaded(lambda: network.run(inputs, outputs), outputs["output"].numpy, facts)
+
+
+def load_onnxruntime(model: Path, x: Array, args: argparse.Namespace) -> Loaded:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = args.threads
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    output = np.empty_like(session.run(None, {"input": x})[0])
+    binding = session.io_binding()
+    binding.bind_cpu_input("input", x)
+    binding.bind_output("output", "cpu", 0, output.dtype, output.shape, output.ctypes.data)
+    return Loaded(lambda: session.run_with_iobinding(binding), lambda: output, {"version": onnxruntime.__version__})
+
+
+def load_openvino(model: Path, x: Array, args: argparse.Namespace) -> Loaded:
+    import openvino
+
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": args.threads,
+        # Left alone, it picks bf16 wherever the processor has it.
+        "INFERENCE_PRECISION_HINT": {"model": "f32", "fp16": "f16", "bf16": "bf16"}[args.precision],
+    }
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    return Loaded(
+        lambda: request.infer([x], share_inputs=True, share_outputs=True),
+        lambda: request.get_output_tensor().data,
+        {"version": openvino.__version__.split("-")[0]},
+    )
+
+
+LOADERS = {"marquet": load_marquet, "onnxruntime": load_onnxruntime, "openvino": load_openvino}
+
+
+def median_ms(run: Callable[[], object], seconds: float, fewest: int) -> float:
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or len(times) < fewest:
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times) * 1e3
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", choices=["model", "fp16", "bf16"], default="model")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--tune", action="store_true")
+    parser.add_argument("--seconds", type=float, default=2, help="how long to time each engine on each network")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("engine", choices=LOADERS)
+    parser.add_argument("folder", type=Path)
+    add_options(parser)
+    args = parser.parse_args()
+
+    loaded = LOADERS[args.engine](args.folder / "model.onnx", np.load(args.folder / "input.npy"), args)
+    median_ms(loaded.run, args.seconds / 5, 1)
+    milliseconds = median_ms(loaded.run, args.seconds, 3)
+    found, expected = loaded.output(), np.load(args.folder / "output.npy").astype(np.float64)
+    if found.shape != expected.shape:
+        raise SystemExit(f"the output has shape {found.shape}, not {expected.shape}")
+    error = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+    print(json.dumps({"ms": milliseconds, "error": error, **loaded.facts}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,146 @@
+"""Times the suite's networks in Marquet and its peers, checks every answer, and prints a Markdown table.
+
+On the CPU the peers are ONNX Runtime and OpenVINO, and on a GPU the peer is PyTorch. A time counts only with a right
+answer. The exit status is 1 if Marquet failed or was wrong on any network.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from engines import add_options
+
+HERE = Path(__file__).parent
+SUITE: dict[str, dict[str, Any]] = json.loads((HERE / "peers.json").read_text())
+TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "torch": "PyTorch", "stored": "PyTorch on an H100"}
+
+
+@dataclass
+class Result:
+    ms: float = 0
+    problem: str = ""  # Why the time does not count.
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return self.problem or f"{self.ms:.4g}"
+
+
+def folder_of(name: str, args: argparse.Namespace) -> Path:
+    return Path(args.folder, f"{name}_b{SUITE[name]['large_batch'] if args.batch == 'large' else 1}")
+
+
+def error_limit(name: str, precision: str) -> float:
+    """Ten times ONNX Runtime's error in fp32, and one and a half times PyTorch's in a narrower type."""
+    return float(10 * SUITE[name]["fp32_error"] if precision == "model" else 1.5 * SUITE[name][f"{precision}_error"])
+
+
+def script(name: str, *arguments: object) -> list[str]:
+    return [sys.executable, str(HERE / name), *map(str, arguments)]
+
+
+def time_engine(engine: str, name: str, args: argparse.Namespace) -> Result:
+    options = [f"--{option}={getattr(args, option)}" for option in ("device", "precision", "threads", "seconds")]
+    command = script("engines.py", engine, folder_of(name, args), *options, *["--tune"] * args.tune)
+    try:
+        # OpenVINO sends usage statistics unless CI is set.
+        output = subprocess.check_output(command, timeout=args.timeout, env=os.environ | {"CI": "true"})
+    except subprocess.TimeoutExpired:
+        return Result(problem="timed out")
+    except subprocess.CalledProcessError:
+        return Result(problem="failed")
+    facts = json.loads(output.splitlines()[-1])
+    is_right = facts["error"] <= error_limit(name, args.precision)
+    return Result(facts["ms"], "" if is_right else f"wrong ({facts['ms']:.4g})", facts)
+
+
+def time_torch(args: argparse.Namespace) -> dict[str, Result]:
+    """Each network's best of eager, eager in a CUDA graph, and compiled in a CUDA graph."""
+    flags = ["--fp32"] * (args.precision == "model") + ["--large"] * (args.batch == "large")
+    with tempfile.NamedTemporaryFile("r") as file:
+        subprocess.run(script("torch_peer.py", file.name, "--freeze", *flags, *args.names), stdout=sys.stderr)
+        cases = json.loads(file.read() or "{}")
+    return {
+        case.partition("/")[0]: Result(min(value for key, value in found.items() if key.endswith("_ms")))
+        for case, found in cases.items()
+    }
+
+
+def stored_time(name: str, args: argparse.Namespace) -> Result:
+    key = f"h100_{'fp32' if args.precision == 'model' else args.precision}{'_large' * (args.batch == 'large')}_ms"
+    return Result(SUITE[name][key]) if key in SUITE[name] else Result(problem="not measured")
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"the default is all of {', '.join(SUITE)}")
+    add_options(parser)
+    parser.add_argument("--batch", choices=["1", "large"], default="1")
+    parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "suite", help="for exported networks")
+    parser.add_argument("--peers", help=f"'none', or some of {','.join(TITLES)}; 'stored' reads peers.json")
+    parser.add_argument("--timeout", type=float, default=900, help="seconds for one engine on one network")
+    args = parser.parse_intermixed_args()
+    args.names = args.names or list(SUITE)
+    default_peers = {"cpu": "onnxruntime,openvino", "cuda": "torch"}.get(args.device.partition(":")[0], "none")
+    args.peers = [peer for peer in (args.peers or default_peers).split(",") if peer != "none"]
+    if unknown := [*set(args.names) - SUITE.keys(), *set(args.peers) - TITLES.keys()]:
+        parser.error(f"unknown networks or peers: {', '.join(unknown)}")
+    return args
+
+
+def main() -> int:
+    args = parse_arguments()
+    if missing := [name for name in args.names if not (folder_of(name, args) / "model.onnx").exists()]:
+        subprocess.run(
+            script("export.py", args.folder, *["--large"] * (args.batch == "large"), *missing), stdout=sys.stderr
+        )
+    torch_times = time_torch(args) if "torch" in args.peers else {}
+
+    def time_peer(peer: str, name: str) -> Result:
+        if peer == "torch":
+            return torch_times.get(name, Result(problem="failed"))
+        return stored_time(name, args) if peer == "stored" else time_engine(peer, name, args)
+
+    titles = [
+        "Marquet, ms",
+        *(f"{TITLES[peer]}, ms" for peer in args.peers),
+        "Speed-up",
+        "Launches",
+        "Error",
+        "Compile, s",
+    ]
+    print_row("Network", *titles)
+    print_row("---", *["---:"] * len(titles))
+    ratios, failures, device, versions = [], 0, args.device, set()
+    for name in args.names:
+        ours, peers = time_engine("marquet", name, args), {peer: time_peer(peer, name) for peer in args.peers}
+        counted = [] if ours.problem else [result.ms / ours.ms for result in peers.values() if not result.problem]
+        ratios += [min(counted)] if counted else []
+        failures += bool(ours.problem)
+        details = ["", "", ""]
+        if facts := ours.facts:
+            details = [facts["launches"], f"{facts['error']:.1e}", f"{facts['compile_s']:.1f}"]
+            device = f"{facts['device']} ({facts['device_description']})"
+        versions |= {f"{TITLES[peer]} {result.facts['version']}" for peer, result in peers.items() if result.facts}
+        print_row(name, ours, *peers.values(), f"{min(counted):.2f}" if counted else "", *details)
+
+    settings = [device, f"precision {args.precision}", f"batch {args.batch}", *["tuned"] * args.tune]
+    print("\n" + ", ".join([*settings, *[f"{args.threads} threads"] * (args.device == "cpu"), *sorted(versions)]) + ".")
+    if ratios:
+        mean = statistics.geometric_mean(ratios)
+        print(f"Speed-up over the best peer, as the geometric mean of {len(ratios)} networks: {mean:.2f}.")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
