@@ -22,6 +22,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--long", action="store_true", help="also run the tests marked long, and sweep where others sample"
     )
+    parser.addoption("--sanitized", action="store_true", help="the build has a sanitizer, so memory cannot be capped")
 
 
 def pytest_generate_tests(metafunc):
