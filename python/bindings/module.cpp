@@ -96,4 +96,5 @@ NB_MODULE(_native, module) {
   bind_memory(module);
   bind_program(module);
   bind_engine(module);
+  bind_builder(module);
 }

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 from marquet._native import Device, Engine, Error, Layout, Memory, Port, devices
 from marquet._native import version as __version__
+from marquet.builder import Builder
 from marquet.model import Model, compile, load
+from marquet.value import Value
 
 # These take long to import, so they wait for their first use.
 if TYPE_CHECKING:
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 _LAZY = {"InferenceSession": "session"}
 
 __all__ = [
+    "Builder",
     "Device",
     "Engine",
     "Error",
@@ -22,6 +25,7 @@ __all__ = [
     "Memory",
     "Model",
     "Port",
+    "Value",
     "__version__",
     "compile",
     "devices",

@@ -14,6 +14,7 @@ Format parse_format(std::string_view name);
 struct Arrangement {
   Format format = Format::plain;
   Integers before = {}, after = {};
+  bool is_optional = false;  // Asked for by a reorder, which is dropped if its result is only moved again.
   bool operator==(const Arrangement&) const = default;
 };
 

@@ -10,6 +10,7 @@ struct Target {
   bool has_f64 = true;
   bool stores_narrow = false;       // Whether the `precision` option narrows stored values as well as products.
   int64_t largest_head = 0;         // Of the Attention anchors it takes. 0 means none.
+  bool multiplies_fp8 = false;      // Whether its contractions take the codes of f8e4m3fn.
   int prologue_arithmetic = 0;      // The most arithmetic worth repeating on a contraction's input loads.
   bool merges_siblings = false;     // Whether contractions that share an input should become one launch.
   int64_t parallel_points = 1;      // Independent points needed to fill it. Reductions with fewer are split in two.

@@ -26,6 +26,7 @@ OperatorTable make_table() {
   add_host_operators(table);
   add_image_operators(table);
   add_indexing_operators(table);
+  add_marquet_operators(table);
   add_normalization_operators(table);
   add_product_operators(table);
   add_reduction_operators(table);
@@ -63,6 +64,7 @@ const std::vector<Tensor>& Call::sequence(size_t number) const {
 }
 
 const Attribute* Call::find(std::string_view attribute) const {
+  if (attributes_read != nullptr) attributes_read->emplace(attribute);
   const auto found = node.attributes.find(attribute);
   return found == node.attributes.end() ? nullptr : &found->second;
 }
@@ -93,7 +95,8 @@ std::vector<double> Call::reals(std::string_view attribute, std::optional<std::v
   return read(found, attribute, std::move(otherwise), "a list of numbers");
 }
 
-std::vector<std::string> Call::texts(std::string_view attribute, std::optional<std::vector<std::string>> otherwise) const {
+std::vector<std::string> Call::texts(std::string_view attribute,
+                                     std::optional<std::vector<std::string>> otherwise) const {
   return read(find(attribute), attribute, std::move(otherwise), "a list of strings");
 }
 
@@ -101,7 +104,8 @@ Array Call::array(std::string_view attribute, std::optional<Array> otherwise) co
   return read(find(attribute), attribute, std::move(otherwise), "a tensor");
 }
 
-int Call::choice(std::string_view attribute, const std::vector<std::string>& options, std::optional<std::string> otherwise) const {
+int Call::choice(std::string_view attribute, const std::vector<std::string>& options,
+                 std::optional<std::string> otherwise) const {
   const std::string chosen = text(attribute, std::move(otherwise));
   const auto found = std::ranges::find(options, chosen);
   require(found != options.end(), "attribute \"{}\" is \"{}\", but must be one of {}", attribute, chosen, options);
@@ -109,6 +113,15 @@ int Call::choice(std::string_view attribute, const std::vector<std::string>& opt
 }
 
 bool Call::wants_output(size_t number) const { return number < node.outputs.size() && !node.outputs[number].empty(); }
+
+void require_all_read(const Node& node, const AttributeNames& read) {
+  // ONNX defines these, but they do not always bear on the result.
+  static const AttributeNames idle{"momentum", "saturate", "stash_type", "storage_order"};
+  for (const auto& [name, attribute] : node.attributes) {
+    require(read.contains(name) || idle.contains(name), "it has no use for the attribute \"{}\"; this call reads {}",
+            name, std::vector<std::string>(read.begin(), read.end()));
+  }
+}
 
 const OperatorTable& operator_table() {
   static const OperatorTable table = make_table();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "onnx/model.hpp"
 #include "ops/builder.hpp"
 
@@ -8,12 +10,15 @@ namespace marquet::core::onnx {
 // What a name in a model stands for while it is lowered: nothing (omitted, or an empty optional), a tensor, a sequence.
 using Item = std::variant<std::monostate, Tensor, std::vector<Tensor>>;
 
+using AttributeNames = std::set<std::string, std::less<>>;
+
 // One node being lowered. Accessors throw if an input or attribute is missing or of the wrong kind.
 struct Call {
   const Node& node;
   GraphBuilder& builder;
   std::vector<Item> inputs;
   std::vector<Item> outputs = {};
+  AttributeNames* attributes_read = nullptr;  // If set, collects the names that are looked up.
 
   int64_t opset() const { return node.opset; }
   bool has_input(size_t number) const;
@@ -29,15 +34,20 @@ struct Call {
   std::string text(std::string_view attribute, std::optional<std::string> otherwise = {}) const;
   Integers integers(std::string_view attribute, std::optional<Integers> otherwise = {}) const;
   std::vector<double> reals(std::string_view attribute, std::optional<std::vector<double>> otherwise = {}) const;
-  std::vector<std::string> texts(std::string_view attribute, std::optional<std::vector<std::string>> otherwise = {}) const;
+  std::vector<std::string> texts(std::string_view attribute,
+                                 std::optional<std::vector<std::string>> otherwise = {}) const;
   Array array(std::string_view attribute, std::optional<Array> otherwise = {}) const;
   // The position of a text attribute among the options.
-  int choice(std::string_view attribute, const std::vector<std::string>& options, std::optional<std::string> otherwise = {}) const;
+  int choice(std::string_view attribute, const std::vector<std::string>& options,
+             std::optional<std::string> otherwise = {}) const;
 
   bool wants_output(size_t number) const;
   // Sets the next output.
   void give(Item item) { outputs.push_back(std::move(item)); }
 };
+
+// Refuses an attribute that lowering the node never looked up, as when its name is misspelt.
+void require_all_read(const Node& node, const AttributeNames& read);
 
 // An operator has one of the two functions. `on_host` is for the few whose output sizes depend on data: it takes the
 // node's inputs as arrays (nothing for an omitted one) and runs between two compiled segments.

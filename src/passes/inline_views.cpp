@@ -15,9 +15,23 @@ bool is_view(const Formula& formula) {
          std::ranges::all_of(formula.code, only_moves);
 }
 
+// A reorder whose result is only moved again would be a wasted copy.
+void drop_idle_reorders(Graph& graph) {
+  const std::vector<std::vector<int>> readers = graph.readers();
+  const auto only_moves = [&](int reader) {
+    const std::optional<Operand> operand = as_operand(graph, graph.nodes[reader]);
+    return operand && is_view(operand->formula);
+  };
+  for (size_t value = 0; value < readers.size(); ++value) {
+    std::optional<Arrangement>& arrangement = graph.values[value].arrangement;
+    if (arrangement && arrangement->is_optional && std::ranges::all_of(readers[value], only_moves)) arrangement.reset();
+  }
+}
+
 }  // namespace
 
 void inline_views(Graph& graph, const Target& /*target*/) {
+  drop_idle_reorders(graph);
   std::vector<std::optional<Operand>> views(graph.values.size());
   const std::vector<int> writers = graph.writers();
   for (Node& node : graph.nodes) {

@@ -16,6 +16,7 @@ void add_generator_operators(OperatorTable& table);
 void add_host_operators(OperatorTable& table);
 void add_image_operators(OperatorTable& table);
 void add_indexing_operators(OperatorTable& table);
+void add_marquet_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);
 void add_product_operators(OperatorTable& table);
 void add_reduction_operators(OperatorTable& table);
