@@ -53,7 +53,8 @@ void border(Call& call) {
             "the border exceeds the limit on axis {}: it is {} wide, but {} can mirror {}", axis, widest, x.shape(),
             limit);
   }
-  const auto fill = call.optional_input(1);
+  auto fill = call.optional_input(1);
+  if (fill && x.type() == boolean) fill = convert(*fill, boolean);
   if (fill) require(fill->type() == x.type(), "the value must fit {}, but is {}", x.type(), fill->type());
   call.give(pad(x, to_shape(before), to_shape(after), mode, fill));
 }
