@@ -87,6 +87,11 @@ struct Nest {
   }
 };
 
+std::vector<Expr> uses_in(const Node& node, std::vector<Expr> uses) {
+  for (const Formula* formula : node.formulas()) uses = joined(uses, formula->positions());
+  return uses;
+}
+
 }  // namespace
 
 Renesting split_axes(const Shape& shape, std::span<const Expr> uses) {
@@ -157,10 +162,8 @@ void simplify_loops(Node& node, std::span<const int64_t> examples) {
   // The access that decides the order comes first among the uses.
   const Formula& leading = reduce ? reduce->input.formula : node.epilogue;
   const auto leader = std::ranges::find(leading.code, reduce ? Op::load : Op::store, &Instruction::op);
-  std::vector<Expr> uses{leader == leading.code.end() ? 0 : leader->index[0]};
-  for (const Formula* formula : node.formulas()) uses = joined(uses, formula->positions());
-
-  Nest nest(reduce ? reduce->input.shape : node.domain, uses);
+  Nest nest(reduce ? reduce->input.shape : node.domain,
+            uses_in(node, {leader == leading.code.end() ? 0 : leader->index[0]}));
   int kept = static_cast<int>(node.domain.size());
   for (int axis = 0; (axis = nest.split_once()) >= 0;) kept += axis < kept ? 1 : 0;
 
@@ -174,6 +177,9 @@ void simplify_loops(Node& node, std::span<const int64_t> examples) {
   std::ranges::stable_sort(order, {}, [&](int axis) { return std::pair(axis >= kept, -steps[axis]); });
   kept = static_cast<int>(std::ranges::count_if(order, [&](int axis) { return axis < kept; }));
   nest.reorder(order);
+  // Merging lets an axis run past its extent, which is safe only for the very expressions that it has checked.
+  for (Formula* formula : node.formulas()) *formula = substitute(*formula, nest.change.positions);
+  nest = Nest(nest.change.shape, uses_in(node, {}));
   for (int outer = nest.rank() - 2; outer >= 0; --outer) {
     if (outer + 1 != kept && nest.merge(outer) && outer < kept) --kept;
   }
