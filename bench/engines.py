@@ -1,9 +1,13 @@
-"""Times one engine on one exported network, and prints the result as JSON. run.py gives each its own process."""
+"""Times one engine on one exported network, and prints the result as JSON. run.py gives each its own process.
+
+After loading it prints a line, and waits for the end of its standard input, so that others can finish loading too.
+"""
 
 import argparse
 import json
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,6 +25,7 @@ class Loaded:
     run: Callable[[], object]  # Returns when the output is complete.
     output: Callable[[], Array]
     facts: dict[str, Any] = field(default_factory=dict)
+    profile: Callable[[], object] | None = None
 
 
 def load_marquet(model: Path, x: Array, args: argparse.Namespace) -> Loaded:
@@ -36,7 +41,7 @@ def load_marquet(model: Path, x: Array, args: argparse.Namespace) -> Loaded:
     outputs = {"output": engine.allocate(marquet.Layout(first.dtype, first.shape))}
     report = network.report()
     facts = {name: report[name] for name in ("device", "device_description", "launches", "compile_s")}
-    return Loaded(lambda: network.run(inputs, outputs), outputs["output"].numpy, facts)
+    return Loaded(lambda: network.run(inputs, outputs), outputs["output"].numpy, facts, lambda: network.profile(inputs))
 
 
 def load_onnxruntime(model: Path, x: Array, args: argparse.Namespace) -> Loaded:
@@ -87,6 +92,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--tune", action="store_true")
     parser.add_argument("--seconds", type=float, default=2, help="how long to time each engine on each network")
+    parser.add_argument("--traces", help="a folder for the time of each of Marquet's kernels")
 
 
 def main() -> None:
@@ -97,12 +103,18 @@ def main() -> None:
     args = parser.parse_args()
 
     loaded = LOADERS[args.engine](args.folder / "model.onnx", np.load(args.folder / "input.npy"), args)
+    print("loaded", flush=True)
+    sys.stdin.read()
     median_ms(loaded.run, args.seconds / 5, 1)
     milliseconds = median_ms(loaded.run, args.seconds, 3)
     found, expected = loaded.output(), np.load(args.folder / "output.npy").astype(np.float64)
     if found.shape != expected.shape:
         raise SystemExit(f"the output has shape {found.shape}, not {expected.shape}")
     error = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+    if args.traces and loaded.profile:
+        loaded.profile()  # The first finds the caches cold.
+        Path(args.traces).mkdir(parents=True, exist_ok=True)
+        Path(args.traces, f"{args.folder.name}_{args.precision}.json").write_text(json.dumps(loaded.profile()))
     print(json.dumps({"ms": milliseconds, "error": error, **loaded.facts}))
 
 

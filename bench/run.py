@@ -7,10 +7,13 @@ answer. The exit status is 1 if Marquet failed or was wrong on any network.
 import argparse
 import json
 import os
+import select
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -45,19 +48,35 @@ def script(name: str, *arguments: object) -> list[str]:
     return [sys.executable, str(HERE / name), *map(str, arguments)]
 
 
-def time_engine(engine: str, name: str, args: argparse.Namespace) -> Result:
-    options = [f"--{option}={getattr(args, option)}" for option in ("device", "precision", "threads", "seconds")]
-    command = script("engines.py", engine, folder_of(name, args), *options, *["--tune"] * args.tune)
-    try:
-        # OpenVINO sends usage statistics unless CI is set.
-        output = subprocess.check_output(command, timeout=args.timeout, env=os.environ | {"CI": "true"})
-    except subprocess.TimeoutExpired:
-        return Result(problem="timed out")
-    except subprocess.CalledProcessError:
-        return Result(problem="failed")
-    facts = json.loads(output.splitlines()[-1])
-    is_right = facts["error"] <= error_limit(name, args.precision)
-    return Result(facts["ms"], "" if is_right else f"wrong ({facts['ms']:.4g})", facts)
+class Worker:
+    """A process that loads one network at once, and times it when asked."""
+
+    def __init__(self, engine: str, name: str, args: argparse.Namespace) -> None:
+        self.limit, self.timeout = error_limit(name, args.precision), args.timeout
+        settings = {option: getattr(args, option) for option in ("device", "precision", "threads", "seconds", "traces")}
+        options = [f"--{option}={value}" for option, value in settings.items() if value is not None]
+        self.process = subprocess.Popen(
+            script("engines.py", engine, folder_of(name, args), *options, *["--tune"] * args.tune),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"CI": "true"},  # OpenVINO sends usage statistics unless this is set.
+        )
+        self.load_deadline = time.monotonic() + args.timeout
+
+    def wait_until_loaded(self) -> None:
+        if not select.select([self.process.stdout], [], [], max(0, self.load_deadline - time.monotonic()))[0]:
+            self.process.kill()
+
+    def result(self) -> Result:
+        self.wait_until_loaded()
+        try:
+            output, _ = self.process.communicate(timeout=self.timeout)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+        if self.process.wait() != 0:
+            return Result(problem="killed or timed out" if self.process.returncode == -signal.SIGKILL else "failed")
+        facts = json.loads(output.splitlines()[-1])
+        return Result(facts["ms"], "" if facts["error"] <= self.limit else f"wrong ({facts['ms']:.4g})", facts)
 
 
 def time_torch(args: argparse.Namespace) -> dict[str, Result]:
@@ -89,7 +108,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "suite", help="for exported networks")
     parser.add_argument("--peers", help=f"'none', or some of {','.join(TITLES)}; 'stored' reads peers.json")
     parser.add_argument("--timeout", type=float, default=900, help="seconds for one engine on one network")
+    parser.add_argument("--parallel", action="store_true", help="load side by side, which inflates compile times")
     args = parser.parse_intermixed_args()
+    if args.parallel and args.tune:
+        parser.error("--tune measures while it loads, so it cannot go with --parallel")
     args.names = args.names or list(SUITE)
     default_peers = {"cpu": "onnxruntime,openvino", "cuda": "torch"}.get(args.device.partition(":")[0], "none")
     args.peers = [peer for peer in (args.peers or default_peers).split(",") if peer != "none"]
@@ -106,10 +128,14 @@ def main() -> int:
         )
     torch_times = time_torch(args) if "torch" in args.peers else {}
 
+    workers = {name: Worker("marquet", name, args) for name in args.names if args.parallel}
+    for worker in workers.values():
+        worker.wait_until_loaded()
+
     def time_peer(peer: str, name: str) -> Result:
         if peer == "torch":
             return torch_times.get(name, Result(problem="failed"))
-        return stored_time(name, args) if peer == "stored" else time_engine(peer, name, args)
+        return stored_time(name, args) if peer == "stored" else Worker(peer, name, args).result()
 
     titles = [
         "Marquet, ms",
@@ -123,7 +149,8 @@ def main() -> int:
     print_row("---", *["---:"] * len(titles))
     ratios, failures, device, versions = [], 0, args.device, set()
     for name in args.names:
-        ours, peers = time_engine("marquet", name, args), {peer: time_peer(peer, name) for peer in args.peers}
+        ours = (workers.get(name) or Worker("marquet", name, args)).result()
+        peers = {peer: time_peer(peer, name) for peer in args.peers}
         counted = [] if ours.problem else [result.ms / ours.ms for result in peers.values() if not result.problem]
         ratios += [min(counted)] if counted else []
         failures += bool(ours.problem)
