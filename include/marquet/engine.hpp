@@ -44,6 +44,10 @@ class MARQUET_API Engine {
   /// "auto", "cpu", "cuda[:N]", "opencl[:N]", "reference", or a list such as "opencl,cpu".
   explicit Engine(std::string_view device = "auto");
 
+  /// An engine in the context of the caller's cl_command_queue, so that it can use the caller's queues and buffers.
+  /// CUDA needs no such call: Marquet works in each device's primary context, as the CUDA runtime and PyTorch do.
+  static Engine from_opencl_queue(void* queue);
+
   /// The devices that it uses, in order of preference.
   std::vector<DeviceInfo> devices() const;
 
@@ -63,6 +67,8 @@ class MARQUET_API Engine {
   const State& state() const { return *state_; }
 
  private:
+  explicit Engine(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
   std::shared_ptr<const State> state_;
 };
 

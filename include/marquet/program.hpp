@@ -82,7 +82,10 @@ class MARQUET_API Program {
   std::size_t output_position(std::string_view name) const;
   const Port& input(std::string_view name) const { return inputs()[input_position(name)]; }
   const Port& output(std::string_view name) const { return outputs()[output_position(name)]; }
+  /// The model's own entries, and those fields of its header that are set: producer_name, domain, model_version,
+  /// description, graph_name and graph_description.
   const std::map<std::string, std::string>& metadata() const;
+  const std::map<std::string, std::string>& header() const;
   /// The name of the device that it prefers, such as "cuda:0".
   std::string device() const;
 

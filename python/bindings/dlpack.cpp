@@ -100,7 +100,8 @@ nb::object dlpack_exporter(const Memory& memory) {
   const int kind = device.empty()               ? nb::device::cpu::value
                    : device.starts_with("cuda") ? nb::device::cuda::value
                                                 : nb::device::opencl::value;
-  const int number = device.empty() ? 0 : std::stoi(device.substr(device.find(':') + 1));
+  const size_t colon = device.find(':');
+  const int number = colon == std::string::npos ? 0 : std::stoi(device.substr(colon + 1));
   return nb::ndarray<nb::array_api>(memory.handle(), shape.size(), shape.data(), nb::cast(memory), nullptr,
                                     dlpack_type(layout.type), kind, number)
       .cast();

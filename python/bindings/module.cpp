@@ -65,6 +65,10 @@ void bind_engine(nb::module_& module) {
 
   nb::class_<Engine>(module, "Engine", "A device, or a list of them in order of preference.")
       .def(nb::init<std::string_view>(), "device"_a = "auto", Unlocked())
+      .def_static(
+          "from_opencl_queue",
+          [](uintptr_t queue) { return Engine::from_opencl_queue(reinterpret_cast<void*>(queue)); }, "queue"_a,
+          "An engine in the context of the caller's cl_command_queue.")
       .def_prop_ro("devices", &Engine::devices)
       .def("allocate", &Engine::allocate, "layout"_a, "New memory on the device, filled with zeros.")
       .def(

@@ -51,16 +51,24 @@ bool is_on_cuda(const Memory& memory) {
   return memory && memory.device().starts_with("cuda");
 }
 
-// Lets Ctrl-C stop a long run. It looks only now and then, since that takes the GIL.
-class SignalWatch {
+// Lets Ctrl-C, or the caller's function, stop a long run. It looks only now and then, since that takes the GIL.
+class Watch {
  public:
-  bool interrupted() {
+  explicit Watch(nb::handle cancelled) : cancelled_(cancelled) {}
+
+  bool should_stop() {
     const Clock::time_point now = Clock::now();
-    if (next_ == Clock::time_point()) next_ = now + interval;
+    if (next_ == Clock::time_point() && cancelled_.is_none()) next_ = now + interval;
     if (raised_ || now < next_) return raised_;
     next_ = now + interval;
     const nb::gil_scoped_acquire acquire;
-    return raised_ = PyErr_CheckSignals() < 0;
+    int answer = PyErr_CheckSignals();
+    if (answer == 0 && !cancelled_.is_none()) {
+      const nb::object result = nb::steal(PyObject_CallNoArgs(cancelled_.ptr()));
+      answer = result.is_valid() ? PyObject_IsTrue(result.ptr()) : -1;
+    }
+    raised_ = answer < 0;
+    return answer != 0;
   }
   bool raised() const { return raised_; }
 
@@ -68,12 +76,13 @@ class SignalWatch {
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds interval{100};
 
+  nb::handle cancelled_;
   Clock::time_point next_;
   bool raised_ = false;
 };
 
 nb::dict run(const Program& program, const Network& network, nb::handle inputs, nb::handle outputs,
-             std::optional<uintptr_t> stream, std::optional<double> timeout) {
+             std::optional<uintptr_t> stream, std::optional<double> timeout, nb::handle cancelled) {
   // PyTorch calls the legacy stream 0, which DLPack does not allow.
   const uintptr_t queue = std::max(stream.value_or(0), legacy_stream);
   std::vector<Memory> given(program.inputs().size());
@@ -93,17 +102,18 @@ nb::dict run(const Program& program, const Network& network, nb::handle inputs, 
                 });
   }
 
-  SignalWatch signals;
+  Watch watch(cancelled);
   const bool has_queue = uses_cuda || stream.value_or(0) != 0;
+  const RunControl control{.queue = has_queue ? reinterpret_cast<void*>(queue) : nullptr,
+                           .timeout_seconds = timeout.value_or(0),
+                           .cancelled = [&] { return watch.should_stop(); }};
   try {
     const nb::gil_scoped_release release;
-    network.run_now(given, results, {has_queue ? reinterpret_cast<void*>(queue) : nullptr, timeout.value_or(0), [&] {
-                                       return signals.interrupted();
-                                     }});
+    network.run_now(given, results, control);
   } catch (const Error&) {
-    if (!signals.raised()) throw;
+    if (!watch.raised()) throw;
   }
-  if (signals.raised()) nb::raise_python_error();
+  if (watch.raised()) nb::raise_python_error();
 
   nb::dict named;
   for (size_t n = 0; n < results.size(); ++n) {
@@ -158,9 +168,11 @@ void bind_program(nb::module_& module) {
       .def_prop_ro("inputs", [](const Program& self) { return self.inputs(); })
       .def_prop_ro("outputs", [](const Program& self) { return self.outputs(); })
       .def_prop_ro("metadata", &Program::metadata)
+      .def_prop_ro("header", &Program::header)
       .def_prop_ro("device", &Program::device)
       .def("new_network", &Program::new_network)
-      .def("run", run, "network"_a, "inputs"_a.none(), "outputs"_a.none(), "stream"_a.none(), "timeout"_a.none())
+      .def("run", run, "network"_a, "inputs"_a.none(), "outputs"_a.none(), "stream"_a.none(), "timeout"_a.none(),
+           "cancelled"_a.none())
       .def("report", &Program::report, nb::call_guard<nb::gil_scoped_release>())
       .def("profile", profile, "inputs"_a);
 }

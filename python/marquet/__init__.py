@@ -11,9 +11,9 @@ from marquet.value import Value
 
 # These take long to import, so they wait for their first use.
 if TYPE_CHECKING:
-    from marquet.session import InferenceSession
+    from marquet.onnxruntime import InferenceSession
 
-_LAZY = {"InferenceSession": "session"}
+_LAZY = {"InferenceSession": "onnxruntime"}
 
 __all__ = [
     "Builder",

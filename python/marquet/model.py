@@ -10,7 +10,7 @@ from marquet import _native
 from marquet._native import Engine, Error, Port
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, Sequence
+    from collections.abc import Callable, Iterable, Mapping, Sequence
     from concurrent.futures import Future, ThreadPoolExecutor
 
     Path = str | os.PathLike[str]
@@ -49,6 +49,11 @@ class Model:
     def metadata(self) -> dict[str, str]:
         return self._program.metadata
 
+    @property
+    def header(self) -> dict[str, str]:
+        """Those that are set of producer_name, domain, model_version, description, graph_name and graph_description."""
+        return self._program.header
+
     def run(
         self,
         inputs: Tensors,
@@ -56,14 +61,16 @@ class Model:
         *,
         stream: int | None = None,
         timeout: float | None = None,
+        cancelled: Callable[[], bool] | None = None,
     ) -> dict[str, Any]:
         """Runs on this thread, without the GIL, and returns the outputs by name.
 
         Inputs are NumPy arrays or DLPack tensors; a sequence is a list and an empty optional is None. Host inputs give
         NumPy arrays, and device inputs give `Memory`, which `torch.from_dlpack` takes without a copy. The tensors in
         `outputs` are written in place. `stream` is a CUstream or cl_command_queue whose earlier work the run follows.
+        The run fails after `timeout` seconds, or once `cancelled`, which is asked ten times a second, returns true.
         """
-        return self._program.run(self._network, inputs, outputs, stream, timeout)
+        return self._program.run(self._network, inputs, outputs, stream, timeout, cancelled)
 
     def submit(
         self, inputs: Tensors, outputs: Tensors | None = None, *, after: Iterable[Future[Any]] = ()

@@ -18,4 +18,7 @@ std::vector<DeviceEntry> cpu_devices();
 std::vector<DeviceEntry> cuda_devices();
 std::vector<DeviceEntry> opencl_devices();
 
+// The device of the caller's cl_command_queue, which opens in that queue's context.
+DeviceEntry opencl_device_of(void* queue);
+
 }  // namespace marquet::core

@@ -14,6 +14,22 @@ void refuse_other_formats(std::string_view bytes) {
           "it is a zip archive, such as a PyTorch checkpoint; export the model with torch.onnx.export");
 }
 
+std::map<std::string, std::string> read_header(const wire::Message& model) {
+  enum : uint8_t { domain = 4, model_version = 5, description = 6, graph_description = 10 };
+  const wire::Message graph = model.message(wire::model::graph);
+  std::map<std::string, std::string> entries;
+  const auto add = [&](const char* name, std::string value) {
+    if (!value.empty()) entries[std::string(header_prefix) + name] = std::move(value);
+  };
+  add("producer_name", model.text(wire::model::producer_name));
+  add("domain", model.text(domain));
+  add("model_version", model.has(model_version) ? std::to_string(model.integer(model_version)) : "");
+  add("description", model.text(description));
+  add("graph_name", graph.text(wire::graph::name));
+  add("graph_description", graph.text(graph_description));
+  return entries;
+}
+
 Model read_source(Source source, const std::optional<std::filesystem::path>& path, const std::string& label) {
   refuse_other_formats(source.bytes);
   std::optional<Source> weights;
@@ -24,7 +40,7 @@ Model read_source(Source source, const std::optional<std::filesystem::path>& pat
   }
   const wire::Message message(source.bytes);
   TensorReader tensors(source, path, weights);
-  Model model{.label = label, .graph = read_main_graph(message, tensors)};
+  Model model{.label = label, .graph = read_main_graph(message, tensors), .metadata = read_header(message)};
   for (const std::string_view entry : message.all(wire::model::metadata)) {
     model.metadata[wire::Message(entry).text(wire::entry::key)] = wire::Message(entry).text(wire::entry::value);
   }

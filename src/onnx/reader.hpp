@@ -6,6 +6,9 @@
 
 namespace marquet::core::onnx {
 
+// The fields of a model's header become metadata entries with this prefix, and so survive being written again.
+inline constexpr std::string_view header_prefix = "marquet.header.";
+
 // Reads an ONNX model or a .marquet file. The result owns its weights and does not refer to the file.
 Model read_model(const std::filesystem::path& path);
 // The same from memory. Such a model cannot have external data.

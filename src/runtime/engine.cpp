@@ -26,6 +26,13 @@ std::vector<DeviceInfo> devices() {
 
 Engine::Engine(std::string_view device) : state_(std::make_shared<State>(State{core::open_devices(device)})) {}
 
+Engine Engine::from_opencl_queue(void* queue) {
+  core::require(queue != nullptr, "the queue is null");
+  const core::DeviceEntry entry = core::opencl_device_of(queue);
+  core::require(entry.problem.empty(), "the queue's device cannot be used: {}", entry.problem);
+  return Engine(std::make_shared<State>(State{{{entry.open(), entry.is_gpu}}}));
+}
+
 std::vector<DeviceInfo> Engine::devices() const {
   std::vector<DeviceInfo> used;
   for (const auto& [device, is_gpu] : state_->devices) used.push_back({device->name(), device->description(), is_gpu});

@@ -31,6 +31,7 @@ struct Program::State {
   Engine engine;
   Options options;
   core::Interpreter interpreter;
+  std::map<std::string, std::string> metadata, header;
   std::vector<Port> inputs, outputs;
   std::vector<size_t> input_numbers, output_numbers;  // By port above: the interpreter's number for it.
   std::vector<Kept> kept;

@@ -3,6 +3,7 @@
 #include <marquet/tools.hpp>
 
 #include "base/log.hpp"
+#include "onnx/reader.hpp"
 #include "runtime/objects.hpp"
 
 namespace marquet {
@@ -76,10 +77,15 @@ std::vector<Memory> by_position(const Program::State& program, const std::vector
 
 Program::State::State(const Engine& engine, core::onnx::Model model, const Options& options)
     : engine(engine), options(options), interpreter(std::move(model), interpreter_options(engine, options)) {
-  for (const auto& [key, output] : interpreter.metadata()) {
-    if (!key.starts_with(core::state_prefix)) continue;
-    kept.push_back(
-        {interpreter.input_number(key.substr(core::state_prefix.size())), interpreter.output_number(output)});
+  for (const auto& [key, value] : interpreter.metadata()) {
+    if (key.starts_with(core::state_prefix)) {
+      kept.push_back(
+          {interpreter.input_number(key.substr(core::state_prefix.size())), interpreter.output_number(value)});
+    } else if (key.starts_with(core::onnx::header_prefix)) {
+      header[key.substr(core::onnx::header_prefix.size())] = value;
+    } else {
+      metadata[key] = value;
+    }
   }
   for (size_t number = 0; number < interpreter.inputs().size(); ++number) {
     if (std::ranges::count(kept, number, &Kept::input) > 0) continue;
@@ -111,7 +117,8 @@ const std::vector<Port>& Program::inputs() const { return state_->inputs; }
 const std::vector<Port>& Program::outputs() const { return state_->outputs; }
 size_t Program::input_position(std::string_view name) const { return position_of(*state_, inputs(), name); }
 size_t Program::output_position(std::string_view name) const { return position_of(*state_, outputs(), name); }
-const std::map<std::string, std::string>& Program::metadata() const { return state_->interpreter.metadata(); }
+const std::map<std::string, std::string>& Program::metadata() const { return state_->metadata; }
+const std::map<std::string, std::string>& Program::header() const { return state_->header; }
 std::string Program::device() const { return state_->engine.state().devices.front().device->name(); }
 
 }  // namespace marquet

@@ -116,15 +116,17 @@ std::vector<DeviceEntry> opencl_devices() {
   return entries;
 }
 
-std::shared_ptr<Device> opencl_device_of(void* queue) {
+DeviceEntry opencl_device_of(void* queue) {
   using namespace opencl;
   auto* const handle = static_cast<cl_command_queue>(queue);
   auto* const context = query<cl_context>(api().GetCommandQueueInfo, handle, CL_QUEUE_CONTEXT);
   auto* const device = query<cl_device_id>(api().GetCommandQueueInfo, handle, CL_QUEUE_DEVICE);
-  const std::string problem = problem_with(device);
-  require(problem.empty(), "the queue's device cannot be used: {}", problem);
-  check(api().RetainContext(context), "share the caller's context");
-  return std::make_shared<OpenclDevice>("opencl", Owned<cl_context>(context), device);
+  DeviceEntry entry = entry_for("opencl", device);
+  entry.open = [=] {
+    check(api().RetainContext(context), "share the caller's context");
+    return std::make_shared<OpenclDevice>("opencl", Owned<cl_context>(context), device);
+  };
+  return entry;
 }
 
 }  // namespace marquet::core

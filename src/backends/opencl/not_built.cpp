@@ -6,6 +6,6 @@ constexpr const char* problem = "this build has no OpenCL back end; install the 
 
 std::vector<DeviceEntry> opencl_devices() { return {{.name = "opencl", .problem = problem}}; }
 
-std::shared_ptr<Device> opencl_device_of(void*) { fail("{}", problem); }
+DeviceEntry opencl_device_of(void* /*queue*/) { return opencl_devices().front(); }
 
 }  // namespace marquet::core
