@@ -20,6 +20,7 @@ T read(const Attribute* attribute, std::string_view name, std::optional<T> other
 
 OperatorTable make_table() {
   OperatorTable table;
+  add_attention_operators(table);
   add_convolution_operators(table);
   add_elementwise_operators(table);
   add_generator_operators(table);
@@ -27,10 +28,15 @@ OperatorTable make_table() {
   add_image_operators(table);
   add_indexing_operators(table);
   add_marquet_operators(table);
+  add_microsoft_attention_operators(table);
   add_normalization_operators(table);
+  add_packing_operators(table);
   add_product_operators(table);
+  add_quantized_operators(table);
+  add_recurrent_operators(table);
   add_reduction_operators(table);
   add_sequence_operators(table);
+  add_signal_operators(table);
   add_view_operators(table);
   return table;
 }

@@ -23,7 +23,8 @@ void add_outer_names(const Graph& graph, std::vector<std::string_view>& names) {
 }  // namespace
 
 const std::string& display_name(const Node& node) {
-  return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+  const auto output = std::ranges::find_if_not(node.outputs, &std::string::empty);
+  return node.name.empty() && output != node.outputs.end() ? *output : node.name;
 }
 
 std::string describe(const Node& node) {

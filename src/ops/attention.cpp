@@ -25,23 +25,34 @@ Tensor repeat_heads(Tensor x, Expr heads) {
   return view(x, replaced(x.shape(), 1, heads), [&](const Index& index) { return replaced(index, 1, index[1] / run); });
 }
 
+Tensor attention_scores(Tensor query, Tensor key, std::optional<double> scale) {
+  require_float(query);
+  require_rank(query, 4, "the query");
+  require_rank(key, 4, "the key");
+  const Tensor products = matmul(query, transpose(repeat_heads(key, query.extent(1)), {0, 1, 3, 2}));
+  return products * (scale ? *scale : 1 / std::sqrt(query.sizes().fix(query.extent(3))));
+}
+
 AttentionSteps attention(Tensor query, Tensor key, Tensor value, const AttentionOptions& options) {
-  for (const Tensor input : {query, key, value}) {
-    require_float(input);
-    require_rank(input, 4, "each of query, key and value");
-  }
+  require_float(value);
+  require_rank(value, 4, "the value");
+  const Tensor scaled = attention_scores(query, key, options.scale);
   const Expr heads = query.extent(1);
-  const double scale = options.scale ? *options.scale : 1 / std::sqrt(query.sizes().fix(query.extent(3)));
-  const Tensor scaled = matmul(query, transpose(repeat_heads(key, heads), {0, 1, 3, 2})) * scale;
   const double cap = options.softcap;
-  const Tensor capped = cap == 0 ? scaled : map(scaled, [&](Scalar score) { return apply(Op::tanh, score / cap) * cap; });
+  const Tensor capped =
+      cap == 0 ? scaled : map(scaled, [&](Scalar score) { return apply(Op::tanh, score / cap) * cap; });
   Tensor masked = capped;
   for (const Tensor mask : options.masks) {
     masked = map(masked, broadcast_to(mask, scaled.shape()), [&](Scalar score, Scalar entry) {
       return mask.type() == boolean ? select(entry, score, -HUGE_VAL) : score + cast(entry, score.type());
     });
   }
-  Tensor weights = normalize(masked, Normalize::softmax, {-1});
+  std::vector<Tensor> rows{masked};
+  if (options.sinks) {
+    rows.push_back(
+        broadcast_to(along_axis(convert(*options.sinks, masked.type()), 1, 4), replaced(masked.shape(), 3, 1)));
+  }
+  Tensor weights = slice(normalize(concat(rows, 3), Normalize::softmax, {-1}), 3, 0, masked.extent(3));
   if (!options.masks.empty()) weights = map(weights, [](Scalar weight) { return select(is_nan(weight), 0, weight); });
   const Tensor sums = matmul(convert(weights, value.type()), repeat_heads(value, heads));
   return {scaled, capped, masked, weights, convert(sums, query.type())};
@@ -70,7 +81,8 @@ Tensor rotate_pairs(Tensor x, Tensor cosines, Tensor sines, bool interleaved) {
   require_rank(x, 4, "the input");
   require_rank(cosines, 3, "the cosines");
   const Expr pairs = cosines.extent(2), width = x.extent(3);
-  require(x.sizes().less(0, pairs) && !x.sizes().less(width, pairs * 2), "heads of width {} cannot have {} pairs", width, pairs);
+  require(x.sizes().less(0, pairs) && !x.sizes().less(width, pairs * 2), "heads of width {} cannot have {} pairs",
+          width, pairs);
   const Shape table{x.extent(0), x.extent(2), pairs};
   cosines = broadcast_to(convert(cosines, x.type()), table);
   sines = broadcast_to(convert(sines, x.type()), table);
@@ -80,7 +92,8 @@ Tensor rotate_pairs(Tensor x, Tensor cosines, Tensor sines, bool interleaved) {
   const Tensor paired = split_axis(slice(x, 3, 0, pairs * 2), 3, interleaved ? Shape{pairs, 2} : Shape{2, pairs});
   const Tensor rotated = x.builder().generate(x.type(), paired.shape(), [&](Point& point) {
     const Index angle{point.index[0], point.index[2], point.index[pair]};
-    const Scalar turned = point.at(paired, replaced(point.index, member, 1 - point.index[member])) * point.at(sines, angle);
+    const Scalar turned =
+        point.at(paired, replaced(point.index, member, 1 - point.index[member])) * point.at(sines, angle);
     const Scalar is_first = point.inside({{point.index[member], 1}});
     return point.at(paired, point.index) * point.at(cosines, angle) + select(is_first, -turned, turned);
   });

@@ -16,6 +16,7 @@ struct AttentionOptions {
   double softcap = 0;                // If not 0, scores become softcap * tanh(score / softcap) before masking.
   // Each broadcasts to [batch, heads, queries, keys]. A boolean one says which keys count; any other is added.
   std::vector<Tensor> masks = {};
+  std::optional<Tensor> sinks = {};  // For each head, a score that takes its share of the softmax but has no value.
 };
 
 struct AttentionSteps {
@@ -24,6 +25,7 @@ struct AttentionSteps {
 };
 
 // Keys and values may have fewer heads than queries, each serving a run of them.
+Tensor attention_scores(Tensor query, Tensor key, std::optional<double> scale);
 AttentionSteps attention(Tensor query, Tensor key, Tensor value, const AttentionOptions& options = {});
 
 // Lets query q, which stands at q + offset, see `left` keys before it and `right` after; a negative count is no limit.

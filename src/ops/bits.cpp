@@ -16,9 +16,11 @@ Tensor regroup_bits(Tensor x, int from, int to, Expr count, Type type) {
   const int width = std::gcd(from, to);
   const auto piece = [&](Point& point, Expr number) {
     const Expr bit = point.index[last] * to + number * width;
-    const Scalar field = point.at(x, replaced(part_of(point.index, 0, last + 1), last, bit / from), {{bit / from, x.extent(last)}});
+    const Scalar field =
+        point.at(x, replaced(part_of(point.index, 0, last + 1), last, bit / from), {{bit / from, x.extent(last)}});
     const Scalar mask = point.integer(word, static_cast<int64_t>((uint64_t{1} << width) - 1));
-    return ((cast(field, word) >> cast(point.position(bit % from), word)) & mask) << cast(point.position(number * width), word);
+    return ((cast(field, word) >> cast(point.position(bit % from), word)) & mask)
+           << cast(point.position(number * width), word);
   };
   const Shape shape = replaced(x.shape(), last, count);
   if (width == to) return x.builder().generate(type, shape, [&](Point& point) { return piece(point, 0); });

@@ -28,7 +28,8 @@ Index split_depth(Expr depth, Expr channels, const Shape& block, BlockOrder orde
 
 Shape checked_block(Tensor x, const Integers& block) {
   require_rank(x, static_cast<int>(block.size()) + 2, "the input");
-  require(std::ranges::all_of(block, [](int64_t extent) { return extent > 0; }), "the block {} must be positive", block);
+  require(std::ranges::all_of(block, [](int64_t extent) { return extent > 0; }), "the block {} must be positive",
+          block);
   return to_shape(block);
 }
 

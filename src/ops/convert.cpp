@@ -12,9 +12,9 @@ constexpr int f32_mantissa_bits = 23, f32_bias = 127;
 // A float narrower than f32: a sign, an exponent and a mantissa, with subnormals.
 struct SmallFloat {
   enum Specials : uint8_t {
-    finite,          // Every code is a number.
-    top_nan,         // The largest code is NaN.
-    nan_for_zero,    // The code of negative zero is NaN.
+    finite,           // Every code is a number.
+    top_nan,          // The largest code is NaN.
+    nan_for_zero,     // The code of negative zero is NaN.
     infinite_and_nan  // As IEEE 754.
   };
   int exponent_bits, mantissa_bits, bias;
@@ -37,6 +37,10 @@ std::optional<SmallFloat> small_float(Type type) {
       return SmallFloat{5, 2, 15, SmallFloat::infinite_and_nan};
     case f8e5m2fnuz:
       return SmallFloat{5, 2, 16, SmallFloat::nan_for_zero};
+    case f6e2m3:
+      return SmallFloat{2, 3, 1, SmallFloat::finite};
+    case f6e3m2:
+      return SmallFloat{3, 2, 3, SmallFloat::finite};
     case f4e2m1:
       return SmallFloat{2, 1, 1, SmallFloat::finite};
     default:
@@ -104,13 +108,6 @@ Scalar bits_of(Scalar element, Type type) {
   return is_float(element.type()) ? bitcast(element, type == f64 ? u64 : u32) : element;
 }
 
-Scalar from_bits(Scalar bits, Type type) {
-  if (type == f16) return decode_small(cast(bits, u16), half_format);
-  if (type == bf16) return bitcast(cast(bits, u32) << 16, f32);
-  if (type == f32 || type == f64) return bitcast(bits, type);
-  return is_float(type) ? cast(bits, u8) & ((1 << bit_width(type)) - 1) : encode(bits, type);
-}
-
 }  // namespace
 
 Scalar decode(Scalar element, Type type) {
@@ -129,10 +126,20 @@ Scalar encode(Scalar number, Type type, Narrowing narrowing) {
   return cast((word << spare_bits) >> spare_bits, storage_type(type));
 }
 
+Scalar from_bits(Scalar bits, Type type) {
+  if (type == f16) return decode_small(cast(bits, u16), half_format);
+  if (type == bf16) return bitcast(cast(bits, u32) << 16, f32);
+  if (type == f32 || type == f64) return bitcast(bits, type);
+  return is_float(type) ? cast(bits, u8) & ((1 << bit_width(type)) - 1) : encode(bits, type);
+}
+
 Tensor convert(Tensor x, Type type, Narrowing narrowing) {
   if (x.type() == type) return x;
   return x.builder().generate(type, x.shape(), [&](Point& point) {
-    return encode(decode(point.at(x, point.index), x.type()), type, narrowing);
+    const Scalar number = decode(point.at(x, point.index), x.type()), element = encode(number, type, narrowing);
+    if (!is_float(x.type()) || !is_integer(type) || bit_width(type) >= 8) return element;
+    // ONNX leaves a float beyond such a type undefined, and its own evaluator gives 0.
+    return select(equal(cast(element, i32), cast(number, i32)), element, 0);
   });
 }
 
@@ -140,8 +147,8 @@ Tensor reinterpret(Tensor x, Type type) {
   const auto width = [](Type of) { return of == boolean ? 8 : bit_width(of); };
   require(width(x.type()) == width(type), "{} and {} do not have the same width", x.type(), type);
   if (x.type() == type) return x;
-  return x.builder().generate(type, x.shape(),
-                              [&](Point& point) { return from_bits(bits_of(point.at(x, point.index), x.type()), type); });
+  return x.builder().generate(
+      type, x.shape(), [&](Point& point) { return from_bits(bits_of(point.at(x, point.index), x.type()), type); });
 }
 
 Tensor widen(Tensor x) { return is_float(x.type()) && x.type() != f64 ? convert(x, f32) : x; }

@@ -16,6 +16,9 @@ Scalar decode(Scalar element, Type type);
 // What to store for a number in a tensor of this type. Integers convert as Op::cast does.
 Scalar encode(Scalar number, Type type, Narrowing narrowing = {});
 
+// What to store for the bits of an element, given as an unsigned integer of its width.
+Scalar from_bits(Scalar bits, Type type);
+
 // The same tensor if it already has the type.
 Tensor convert(Tensor x, Type type, Narrowing narrowing = {});
 // The same bits in another type of the same width. A NaN of 16 bits may lose its payload.

@@ -21,7 +21,8 @@ Tensor determinant(Tensor x) {
   Tensor result = filled(builder, rest.type(), {batch, 1}, 1);
   for (int64_t size = order; size > 0; --size) {
     const Tensor column = pick(rest, 2, 0);
-    const Tensor best = position_of_extreme(map(column, [](Scalar entry) { return apply(Op::abs, entry); }), Op::maximum, 1);
+    const Tensor best =
+        position_of_extreme(map(column, [](Scalar entry) { return apply(Op::abs, entry); }), Op::maximum, 1);
     const Tensor pivot = gather_elements(column, best, 1);
     // Swapping the best row with the first changes the sign.
     result = result * map(pivot, best, [](Scalar entry, Scalar row) { return select(equal(row, 0), entry, -entry); });

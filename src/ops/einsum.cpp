@@ -37,7 +37,8 @@ Labels parse_labels(std::string term, int ellipsis_rank) {
   require(std::ranges::all_of(term, [](unsigned char label) { return std::isalpha(label) != 0; }),
           "the subscripts \"{}\" must be letters, with at most one ellipsis", term);
   if (dots == std::string::npos) return term;
-  for (int axis = 1; axis <= std::min(ellipsis_rank, most_ellipsis_axes); ++axis) term.insert(dots, 1, static_cast<char>(axis));
+  for (int axis = 1; axis <= std::min(ellipsis_rank, most_ellipsis_axes); ++axis)
+    term.insert(dots, 1, static_cast<char>(axis));
   return term;
 }
 
@@ -88,7 +89,8 @@ Labelled multiplied(Labelled left, Labelled right, const Labels& wanted, const s
 
 // Without an arrow, the result has the ellipsis and then the letters that occur once, in alphabetical order.
 Labels implied_result(const Labels& all, int ellipsis_rank) {
-  Labels letters = filter(all, [&](char label) { return label > most_ellipsis_axes && std::ranges::count(all, label) == 1; });
+  Labels letters =
+      filter(all, [&](char label) { return label > most_ellipsis_axes && std::ranges::count(all, label) == 1; });
   std::ranges::sort(letters);
   return parse_labels(std::string(ellipsis) + letters, ellipsis_rank);
 }
@@ -100,8 +102,8 @@ Tensor einsum(std::string_view equation, const std::vector<Tensor>& inputs) {
   std::erase(text, ' ');
   const size_t arrow = text.find("->");
   std::string terms = text.substr(0, arrow) + ',';
-  require(std::ranges::count(terms, ',') == std::ssize(inputs), "the equation \"{}\" does not have {} operands", equation,
-          inputs.size());
+  require(std::ranges::count(terms, ',') == std::ssize(inputs), "the equation \"{}\" does not have {} operands",
+          equation, inputs.size());
 
   std::vector<Labelled> operands;
   std::map<char, Expr> extents;
@@ -114,7 +116,8 @@ Tensor einsum(std::string_view equation, const std::vector<Tensor>& inputs) {
     terms.erase(0, term.size() + 1);
     const int spare = input.rank() - static_cast<int>(parse_labels(term, 0).size());
     const Labels labels = parse_labels(term, spare);
-    require(labels.size() == input.shape().size(), "the subscripts \"{}\" do not fit shape {}", term, example_shape(input));
+    require(labels.size() == input.shape().size(), "the subscripts \"{}\" do not fit shape {}", term,
+            example_shape(input));
     ellipsis_rank = std::max(ellipsis_rank, spare);
     for (int axis = 0; axis < input.rank(); ++axis) {
       Expr& extent = extents.try_emplace(labels[axis], 1).first->second;
@@ -123,8 +126,8 @@ Tensor einsum(std::string_view equation, const std::vector<Tensor>& inputs) {
     operands.push_back({size_of(input.type()) == 2 && is_integer(input.type()) ? convert(input, i32) : input, labels});
     all += labels;
   }
-  const Labels result =
-      arrow == std::string::npos ? implied_result(all, ellipsis_rank) : parse_labels(text.substr(arrow + 2), ellipsis_rank);
+  const Labels result = arrow == std::string::npos ? implied_result(all, ellipsis_rank)
+                                                   : parse_labels(text.substr(arrow + 2), ellipsis_rank);
   require(result == filter(result, [&](char label) { return has(all, label); }),
           "the result of \"{}\" may only have subscripts of the operands, once each", equation);
 

@@ -66,11 +66,13 @@ Tensor map(const std::vector<Tensor>& inputs, const Variadic& function, std::opt
 }
 
 Tensor map(Tensor x, const Unary& function, std::optional<Type> type) {
-  return map(std::vector{x}, [&](std::span<const Scalar> elements) { return function(elements[0]); }, type);
+  return map(
+      std::vector{x}, [&](std::span<const Scalar> elements) { return function(elements[0]); }, type);
 }
 
 Tensor map(Tensor left, Tensor right, const Binary& function, std::optional<Type> type) {
-  return map({left, right}, [&](std::span<const Scalar> pair) { return function(pair[0], pair[1]); }, type);
+  return map(
+      {left, right}, [&](std::span<const Scalar> pair) { return function(pair[0], pair[1]); }, type);
 }
 
 void require_same_type(Tensor left, Tensor right) {
@@ -96,7 +98,8 @@ Tensor apply(Op op, Tensor left, Tensor right) {
   const bool bitwise = op == Op::bit_and || op == Op::bit_or || op == Op::bit_xor;
   const bool suits = bitwise ? !is_float(left.type()) : left.type() != boolean || op == Op::equal;
   require(suits, "{} is not defined for {}", to_string(op), left.type());
-  return map(left, right, [&](Scalar a, Scalar b) { return apply(op, a, b); }, compares ? boolean : left.type());
+  return map(
+      left, right, [&](Scalar a, Scalar b) { return apply(op, a, b); }, compares ? boolean : left.type());
 }
 
 Tensor operator+(Tensor left, Tensor right) { return apply(Op::add, left, right); }

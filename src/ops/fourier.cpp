@@ -18,7 +18,8 @@ constexpr int64_t longest_direct = 256;
 Tensor rotations(Tensor x, int64_t rows, int64_t columns, int64_t length, bool inverse) {
   return x.builder().generate(x.type(), {rows, x.extent(-1), columns, 2}, [&](Point& point) {
     // A quarter turn less makes the cosine a sine, and a quarter turn more its negative.
-    const Expr turns = point.index[0] * point.index[2] * (inverse ? 4 : -4) + (point.index[1] - point.index[3]) * length;
+    const Expr turns =
+        point.index[0] * point.index[2] * (inverse ? 4 : -4) + (point.index[1] - point.index[3]) * length;
     const Scalar quarters = cast(point.position(turns % (4 * length)), f64) / static_cast<double>(length);
     // Written as a sine of at most a quarter turn, whose zeros are exact.
     return apply(Op::sin, (apply(Op::abs, quarters - 2) - 1) * (std::numbers::pi / 2));

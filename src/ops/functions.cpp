@@ -94,7 +94,8 @@ Scalar asinh(Scalar x) {
 
 Scalar acosh(Scalar x) {
   const Scalar excess = x - 1;
-  return select(x > large, log_of_twice(x), apply(Op::log1p, excess + apply(Op::sqrt, excess) * apply(Op::sqrt, x + 1)));
+  return select(x > large, log_of_twice(x),
+                apply(Op::log1p, excess + apply(Op::sqrt, excess) * apply(Op::sqrt, x + 1)));
 }
 
 Scalar atanh(Scalar x) { return (apply(Op::log1p, x) - apply(Op::log1p, -x)) * 0.5; }

@@ -52,8 +52,8 @@ void require_element_indices(Tensor x, Tensor indices, int axis) {
 // How many axes of x each tuple of indices addresses.
 int tuple_length(Tensor x, Tensor indices, int64_t batch_axes) {
   require_integer(indices, "the indices");
-  require(batch_axes >= 0 && batch_axes < indices.rank(), "indices {} cannot have {} batch axes", example_shape(indices),
-          batch_axes);
+  require(batch_axes >= 0 && batch_axes < indices.rank(), "indices {} cannot have {} batch axes",
+          example_shape(indices), batch_axes);
   const int64_t length = x.sizes().fix(indices.extent(-1));
   require(length + batch_axes <= x.rank(), "indices {} address more axes than data {} has", example_shape(indices),
           example_shape(x));
@@ -73,7 +73,8 @@ void require_source(Tensor x, const Shape& result) {
   require(!is_empty(x) || is_empty(x.sizes(), result), "data of shape {} has no element to index", example_shape(x));
 }
 
-GraphBuilder::Change change(Point& point, Tensor current, const Index& index, Scalar update, std::optional<Op> combine) {
+GraphBuilder::Change change(Point& point, Tensor current, const Index& index, Scalar update,
+                            std::optional<Op> combine) {
   if (!combine) return {index, update};
   const Op on_booleans = combine == Op::add || combine == Op::maximum ? Op::bit_or : Op::bit_and;
   return {index, apply(current.type() == boolean ? on_booleans : *combine, point.at(current, index), update)};
@@ -90,7 +91,8 @@ Tensor gather(Tensor x, Tensor indices, int64_t axis) {
   require_integer(indices, "the indices");
   const int first = resolve_axis(axis, x.rank()), last = first + indices.rank();
   const Expr extent = x.extent(first);
-  const Shape shape = joined(joined(part_of(x.shape(), 0, first), indices.shape()), part_of(x.shape(), first + 1, x.rank()));
+  const Shape shape =
+      joined(joined(part_of(x.shape(), 0, first), indices.shape()), part_of(x.shape(), first + 1, x.rank()));
   require_source(x, shape);
   const std::optional<Progression> progression = progression_of(indices, extent);
   return x.builder().generate(x.type(), shape, [&](Point& point) {
@@ -103,7 +105,8 @@ Tensor gather(Tensor x, Tensor indices, int64_t axis) {
     } else {
       position = position_from(point.at(indices, part_of(point.index, first, last)), extent);
     }
-    return point.at(x, joined(inserted(part_of(point.index, 0, first), first, position), part_of(point.index, last, shape.size())));
+    return point.at(
+        x, joined(inserted(part_of(point.index, 0, first), first, position), part_of(point.index, last, shape.size())));
   });
 }
 
@@ -112,7 +115,8 @@ Tensor gather_elements(Tensor x, Tensor indices, int64_t axis) {
   require_element_indices(x, indices, position);
   require_source(x, indices.shape());
   return x.builder().generate(x.type(), indices.shape(), [&](Point& point) {
-    return point.at(x, replaced(point.index, position, position_from(point.at(indices, point.index), x.extent(position))));
+    return point.at(x,
+                    replaced(point.index, position, position_from(point.at(indices, point.index), x.extent(position))));
   });
 }
 
@@ -123,8 +127,10 @@ Tensor gather_nd(Tensor x, Tensor indices, int64_t batch_axes) {
   const Shape shape = joined(part_of(indices.shape(), 0, choosing), part_of(x.shape(), addressed, x.rank()));
   require_source(x, shape);
   return x.builder().generate(x.type(), shape, [&](Point& point) {
-    const Index tuple = tuple_at(point, indices, part_of(point.index, 0, choosing), part_of(x.shape(), batch_axes, addressed));
-    return point.at(x, joined(joined(part_of(point.index, 0, batch_axes), tuple), part_of(point.index, choosing, shape.size())));
+    const Index tuple =
+        tuple_at(point, indices, part_of(point.index, 0, choosing), part_of(x.shape(), batch_axes, addressed));
+    return point.at(
+        x, joined(joined(part_of(point.index, 0, batch_axes), tuple), part_of(point.index, choosing, shape.size())));
   });
 }
 
@@ -146,7 +152,8 @@ Tensor scatter_elements(Tensor x, Tensor indices, Tensor updates, int64_t axis, 
 
 Tensor scatter_nd(Tensor x, Tensor indices, Tensor updates, std::optional<Op> combine) {
   const int addressed = tuple_length(x, indices, 0);
-  const Shape choices = part_of(indices.shape(), 0, indices.rank() - 1), piece = part_of(x.shape(), addressed, x.rank());
+  const Shape choices = part_of(indices.shape(), 0, indices.rank() - 1),
+              piece = part_of(x.shape(), addressed, x.rank());
   require_same_type(x, updates);
   require_shape(updates, joined(choices, piece), "the updates");
   require_source(x, updates.shape());

@@ -131,7 +131,8 @@ Tensor transposed_convolution(Tensor x, Tensor weights, Window window, int64_t g
   }
   const Shape channels{groups, product(to_shape(window.strides)), weights.extent(1)};
   const Tensor phases = split_axis(convolution(x, spread, inner, groups), 1, channels);
-  const Tensor whole = depth_to_space(merge_axes(move_axis(phases, 2, 1), 1, 4), window.strides, BlockOrder::blocks_first);
+  const Tensor whole =
+      depth_to_space(merge_axes(move_axis(phases, 2, 1), 1, 4), window.strides, BlockOrder::blocks_first);
   return pad(whole, cut_before, cut_after);
 }
 
@@ -198,7 +199,8 @@ Tensor integer_convolution(Tensor x, Tensor weights, std::optional<Tensor> x_zer
   if (x_offset) {
     Tensor wide = convert(weights, i32);
     if (weights_offset) wide = wide - along_axis(*weights_offset, 0, rank);
-    sums = sums - along_axis(reduce(wide, Reduction::sum, axis_range(1, rank), false) * reshape(*x_offset, {}), 1, rank);
+    sums =
+        sums - along_axis(reduce(wide, Reduction::sum, axis_range(1, rank), false) * reshape(*x_offset, {}), 1, rank);
   }
   if (!weights_offset) return sums;
   const Tensor ones = filled(x.builder(), weights.type(), replaced(weights.shape(), 0, groups), 1);

@@ -20,7 +20,8 @@ bool overhangs(const Window& window, int axis) {
   return window.ceil_mode || window.before[axis] != 0 || window.after[axis] != 0;
 }
 
-Tensor pool(Tensor x, const Window& window, Type type, Op fold, const std::function<Scalar(Point&, const Reading&)>& term) {
+Tensor pool(Tensor x, const Window& window, Type type, Op fold,
+            const std::function<Scalar(Point&, const Reading&)>& term) {
   const int rank = x.rank();
   const Shape shape = joined(part_of(x.shape(), 0, 2), window_positions(window, x));
   return x.builder().reduce(type, shape, to_shape(window.kernel), fold, [&](Point& point) {

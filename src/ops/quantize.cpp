@@ -14,7 +14,8 @@ namespace {
 std::vector<Tensor> operands(Tensor x, const Quantization& quantization) {
   require(is_float(quantization.scale.type()), "the scale must be a float, but is {}", quantization.scale.type());
   std::vector<Tensor> inputs{x, quantization.scale};
-  if (quantization.zero_point && !is_constant_zero(*quantization.zero_point)) inputs.push_back(*quantization.zero_point);
+  if (quantization.zero_point && !is_constant_zero(*quantization.zero_point))
+    inputs.push_back(*quantization.zero_point);
   Shape shape = x.shape();
   for (const Tensor input : inputs) shape = broadcast_shapes(x.sizes(), shape, input.shape());
   require_shape(x, shape, "given its scale and zero point, the input");
@@ -54,6 +55,19 @@ Tensor dequantize(Tensor x, const Quantization& quantization, Type type) {
       type);
 }
 
+Tensor requantize(Tensor sums, Tensor step, const Quantization& quantization) {
+  require(quantization.zero_point && is_integer(quantization.zero_point->type()),
+          "the result needs an integer zero point");
+  const Type type = quantization.zero_point->type();
+  return map(
+      operands(sums, {step / quantization.scale, quantization.zero_point}),
+      [&](std::span<const Scalar> elements) {
+        const Scalar level = apply(Op::round, cast(elements[0], f32) * elements[1]);
+        return saturated(elements.size() > 2 ? level + cast(elements[2], f32) : level, type);
+      },
+      type);
+}
+
 Quantization fit_quantization(Tensor x) {
   require_float(x);
   const auto bound = [&](Reduction reduction, Op towards_zero) {
@@ -62,7 +76,8 @@ Quantization fit_quantization(Tensor x) {
   };
   const Tensor low = bound(Reduction::minimum, Op::minimum), high = bound(Reduction::maximum, Op::maximum);
   const Tensor scale = map(high - low, [](Scalar range) { return select(equal(range, 0), 1, range / 255); });
-  return {scale, map(low, scale, [](Scalar least, Scalar step) { return apply(Op::round, -least / step); }, u8)};
+  return {scale, map(
+                     low, scale, [](Scalar least, Scalar step) { return apply(Op::round, -least / step); }, u8)};
 }
 
 }  // namespace marquet::core

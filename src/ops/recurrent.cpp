@@ -1,5 +1,6 @@
 #include "ops/recurrent.hpp"
 
+#include "ops/attention.hpp"
 #include "ops/convert.hpp"
 #include "ops/functions.hpp"
 #include "ops/linear.hpp"
@@ -74,6 +75,13 @@ Tensor project(Tensor x, const Recurrence& layer, Expr width) {
   return sums + (slice(bias, 0, 0, rows) + pad(slice(bias, 0, rows, rows - held_back), {0}, {held_back}));
 }
 
+int64_t step_count(Tensor x, int axis) {
+  const int64_t length = x.sizes().fix(x.extent(axis));
+  require(length <= most_unrolled_steps, "a recurrent layer can have {} steps, but has {}", most_unrolled_steps,
+          length);
+  return length;
+}
+
 }  // namespace
 
 RecurrentResult recurrent(Tensor x, const Recurrence& layer) {
@@ -87,8 +95,7 @@ RecurrentResult recurrent(Tensor x, const Recurrence& layer) {
   require(layer.activations.size() == layer.cell + 1U, "this cell needs {} activations, but has {}", layer.cell + 1,
           layer.activations.size());
   if (layer.lengths) require_shape(*layer.lengths, {batch}, "the sequence lengths");
-  const int64_t length = x.sizes().fix(x.extent(0));
-  require(length <= most_unrolled_steps, "a recurrent layer can have {} steps, but has {}", most_unrolled_steps, length);
+  const int64_t length = step_count(x, 0);
 
   const Tensor inputs = project(x, layer, width);
   const Tensor zeros = filled(x.builder(), inputs.type(), {batch, width}, 0);
@@ -113,6 +120,31 @@ RecurrentResult recurrent(Tensor x, const Recurrence& layer) {
   }
   const Tensor all = length > 0 ? stack(steps, 0) : filled(x.builder(), x.type(), {0, batch, width}, 0);
   return {convert(all, x.type()), convert(state.hidden, x.type()), convert(state.memory, x.type())};
+}
+
+LinearAttentionResult linear_attention(const LinearAttention& layer) {
+  const Tensor query = layer.query, key = layer.key;
+  GraphBuilder& builder = query.builder();
+  const Expr width = layer.value.extent(3);
+  const Shape shape{key.extent(0), key.extent(1), key.extent(3), width};
+  require_shape(key, replaced(query.shape(), 1, key.extent(1)), "the key");
+  require_shape(layer.value, replaced(key.shape(), 3, width), "the value");
+  Tensor state = layer.state ? *layer.state : filled(builder, f32, shape, 0);
+  require_shape(state, shape, "the state");
+  // Both lists start with an empty part, which is all there is without a step.
+  std::vector<Tensor> outputs{filled(builder, f32, {query.extent(0), query.extent(1), 0, width}, 0)};
+  std::vector<Tensor> states{filled(builder, f32, inserted(shape, 1, 0), 0)};
+  for (int64_t time = 0, length = step_count(query, 2); time < length; ++time) {
+    const auto row = [&](Tensor x) { return slice(x, 2, time, 1); };
+    const auto column = [&](Tensor x) { return move_axis(row(broadcast_to(x, key.shape())), 2, 3); };
+    if (layer.log_decay) state = state * map(column(*layer.log_decay), [](Scalar x) { return apply(Op::exp, x); });
+    Tensor lesson = row(layer.value);
+    if (layer.rate) lesson = (lesson - matmul(row(key), state)) * broadcast_to(row(*layer.rate), lesson.shape());
+    state = state + column(key) * lesson;
+    outputs.push_back(matmul(row(query), repeat_heads(state, query.extent(1))));
+    states.push_back(unsqueeze(state, {1}));
+  }
+  return {concat(outputs, 2), state, concat(states, 1)};
 }
 
 }  // namespace marquet::core

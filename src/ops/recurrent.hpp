@@ -30,4 +30,20 @@ struct RecurrentResult {
 // x is [time, batch, inputs]. The steps are unrolled, so the graph serves one length.
 RecurrentResult recurrent(Tensor x, const Recurrence& layer);
 
+// Attention as a recurrence on a state of [batch, heads, key width, value width]. The others are f32 too, and are
+// [batch, heads, time, width] or broadcast to it. There may be more query heads, a run of which shares a state.
+struct LinearAttention {
+  Tensor query, key, value;
+  std::optional<Tensor> state = {};      // Zero if missing.
+  std::optional<Tensor> log_decay = {};  // Of the state's rows, before each step.
+  std::optional<Tensor> rate = {};       // If given, the state learns at this rate only what it did not predict.
+};
+
+struct LinearAttentionResult {
+  Tensor output, state;
+  Tensor states;  // After each step, with time as axis 1.
+};
+
+LinearAttentionResult linear_attention(const LinearAttention& layer);
+
 }  // namespace marquet::core

@@ -60,7 +60,8 @@ Tensor reduce_wide(Tensor x, Reduction reduction, const std::vector<int>& axes) 
       break;
   }
   const Tensor values = real();
-  const Tensor shift = map(fold_axes(values, axes, Op::maximum), [](Scalar top) { return select(is_finite(top), top, 0); });
+  const Tensor shift =
+      map(fold_axes(values, axes, Op::maximum), [](Scalar top) { return select(is_finite(top), top, 0); });
   return of(Op::log, sum(of(Op::exp, values - shift))) + shift;
 }
 
@@ -80,7 +81,9 @@ Tensor p_norm(Tensor x, double p, const std::function<Tensor(Tensor)>& sum) {
   require_float(x);
   require(p > 0, "p must be positive, but is {}", p);
   const Tensor sizes = map(widen(x), [](Scalar element) { return apply(Op::abs, element); });
-  const auto to_the = [&](Tensor base, double exponent) { return power(base, filled(x.builder(), base.type(), {}, exponent)); };
+  const auto to_the = [&](Tensor base, double exponent) {
+    return power(base, filled(x.builder(), base.type(), {}, exponent));
+  };
   return convert(to_the(sum(to_the(sizes, p)), 1 / p), x.type());
 }
 

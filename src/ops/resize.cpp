@@ -38,7 +38,8 @@ Tensor source_coordinates(Tensor x, const ResizedAxis& axis, Resampling::Coordin
       case Resampling::tf_crop_and_resize:
         break;
     }
-    const Scalar spread = (from - 1) * axis.crop_start + place * (axis.crop_end - axis.crop_start) * (from - 1) / (to - 1);
+    const Scalar spread =
+        (from - 1) * axis.crop_start + place * (axis.crop_end - axis.crop_start) * (from - 1) / (to - 1);
     return select(to > 1, spread, (from - 1) * ((axis.crop_start + axis.crop_end) / 2));
   });
 }
@@ -53,8 +54,9 @@ std::optional<int64_t> repeat_count(Tensor x, const ResizedAxis& axis, const Res
   const bool rounds = !floors && resampling.rounding != Resampling::ceil;
   const bool centred = mode <= Resampling::pytorch_half_pixel;
   const bool from_corner = mode == Resampling::asymmetric || mode == Resampling::tf_half_pixel_for_nn;
-  const bool copies = factor == 1 ? mode < Resampling::tf_half_pixel_for_nn
-                                  : resampling.filter == Resampling::nearest && (centred ? rounds : from_corner && floors);
+  const bool copies = factor == 1
+                          ? mode < Resampling::tf_half_pixel_for_nn
+                          : resampling.filter == Resampling::nearest && (centred ? rounds : from_corner && floors);
   if (!copies || (axis.scale && *axis.scale != static_cast<double>(factor))) return {};
   return sizes.equal(axis.extent, extent * factor) ? std::optional(factor) : std::nullopt;
 }
@@ -84,16 +86,18 @@ Tensor filter_axis(Tensor x, const ResizedAxis& axis, Tensor coordinates, const 
 
   // Both tables are [taps, positions].
   const Tensor positions = builder.generate(coordinates.type(), {2 * reach, axis.extent}, [&](Point& point) {
-    return apply(Op::floor, point.broadcast(coordinates)) + cast(point.position(point.index[0] + 1 - reach), coordinates.type());
+    return apply(Op::floor, point.broadcast(coordinates)) +
+           cast(point.position(point.index[0] + 1 - reach), coordinates.type());
   });
   Tensor weights = map(positions, coordinates, [&](Scalar position, Scalar coordinate) {
     const Scalar distance = apply(Op::abs, position - coordinate) * squeeze;
-    const Scalar weight =
-        resampling.filter == Resampling::cubic ? cubic_weight(distance, resampling.cubic_coefficient) : relu(1 - distance);
+    const Scalar weight = resampling.filter == Resampling::cubic ? cubic_weight(distance, resampling.cubic_coefficient)
+                                                                 : relu(1 - distance);
     const Scalar exists = (position >= 0) & (position < cast(position.writer().position(extent), position.type()));
     return resampling.exclude_outside ? select(exists, weight, 0) : weight;
   });
-  if (resampling.antialias || resampling.exclude_outside) weights = weights / reduce(weights, Reduction::sum, {0}, true);
+  if (resampling.antialias || resampling.exclude_outside)
+    weights = weights / reduce(weights, Reduction::sum, {0}, true);
 
   const Tensor sources = clamped_positions(positions, extent);
   const auto term = [&](Point& point, Expr tap) {
@@ -103,7 +107,8 @@ Tensor filter_axis(Tensor x, const ResizedAxis& axis, Tensor coordinates, const 
   };
   const Shape shape = replaced(x.shape(), axis.axis, axis.extent);
   if (squeeze < 1) {
-    return builder.reduce(x.type(), shape, {2 * reach}, Op::add, [&](Point& point) { return term(point, point.index.back()); });
+    return builder.reduce(x.type(), shape, {2 * reach}, Op::add,
+                          [&](Point& point) { return term(point, point.index.back()); });
   }
   return builder.generate(x.type(), shape, [&](Point& point) {
     Scalar sum = term(point, 0);
@@ -124,7 +129,8 @@ Tensor resize_axis(Tensor x, const ResizedAxis& axis, const Resampling& resampli
     const Tensor wholes = map(coordinates, [&](Scalar place) { return nearest_whole(place, resampling.rounding); });
     return gather(x, clamped_positions(wholes, extent), axis.axis);
   };
-  const Tensor result = resampling.filter == Resampling::nearest ? nearest() : filter_axis(x, axis, coordinates, resampling);
+  const Tensor result =
+      resampling.filter == Resampling::nearest ? nearest() : filter_axis(x, axis, coordinates, resampling);
   if (resampling.coordinates != Resampling::tf_crop_and_resize) return result;
   return map(result, along_axis(coordinates, axis.axis, x.rank()), [&](Scalar value, Scalar place) {
     const Scalar outside = (place < 0) | (place > cast(place.writer().position(extent - 1), place.type()));
@@ -137,7 +143,8 @@ Tensor resize_axis(Tensor x, const ResizedAxis& axis, const Resampling& resampli
 Tensor resize(Tensor x, const std::vector<ResizedAxis>& axes, const Resampling& resampling) {
   Shape shape = x.shape();
   for (const ResizedAxis& axis : axes) {
-    require(!x.sizes().less(axis.extent, 0), "axis {} cannot be resized to {}", axis.axis, x.sizes().example(axis.extent));
+    require(!x.sizes().less(axis.extent, 0), "axis {} cannot be resized to {}", axis.axis,
+            x.sizes().example(axis.extent));
     shape[resolve_axis(axis.axis, x.rank())] = axis.extent;
   }
   if (is_empty(x.sizes(), shape)) return filled(x.builder(), x.type(), shape, 0);

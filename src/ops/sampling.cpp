@@ -109,7 +109,8 @@ Scalar interpolate(Point& point, Tensor x, const Index& leading, std::span<const
 
 Tensor grid_sample(Tensor x, Tensor grid, const GridSampling& sampling) {
   require_float(grid);
-  require(x.rank() >= 3 && x.rank() <= 5, "the input must have 1 to 3 spatial axes, but has shape {}", example_shape(x));
+  require(x.rank() >= 3 && x.rank() <= 5, "the input must have 1 to 3 spatial axes, but has shape {}",
+          example_shape(x));
   require_rank(grid, x.rank(), "the grid");
   const int rank = x.rank() - 2;
   const Shape positions = part_of(grid.shape(), 1, rank + 1);
@@ -131,16 +132,17 @@ Tensor affine_grid(Tensor matrices, const Shape& positions, bool align_corners) 
   require_rank(matrices, 3, "the matrices");
   require_shape(matrices, {matrices.extent(0), rank, rank + 1}, "the matrices");
   const Type type = matrices.type();
-  return matrices.builder().generate(type, joined(inserted(positions, 0, matrices.extent(0)), {rank}), [&](Point& point) {
-    const auto entry = [&](int column) { return point.at(matrices, {point.index[0], point.index.back(), column}); };
-    Scalar sum = entry(rank);
-    for (int axis = 0; axis < rank; ++axis) {
-      const Expr step = point.index[axis + 1] * 2 + (align_corners ? 0 : 1);
-      const Expr steps = align_corners ? max(positions[axis] - 1, 1) : positions[axis];
-      sum = sum + entry(rank - 1 - axis) * (as_real(point, step, type) / as_real(point, steps, type) - 1);
-    }
-    return sum;
-  });
+  return matrices.builder().generate(
+      type, joined(inserted(positions, 0, matrices.extent(0)), {rank}), [&](Point& point) {
+        const auto entry = [&](int column) { return point.at(matrices, {point.index[0], point.index.back(), column}); };
+        Scalar sum = entry(rank);
+        for (int axis = 0; axis < rank; ++axis) {
+          const Expr step = point.index[axis + 1] * 2 + (align_corners ? 0 : 1);
+          const Expr steps = align_corners ? max(positions[axis] - 1, 1) : positions[axis];
+          sum = sum + entry(rank - 1 - axis) * (as_real(point, step, type) / as_real(point, steps, type) - 1);
+        }
+        return sum;
+      });
 }
 
 Tensor region_align(Tensor x, Tensor regions, Tensor images, const RegionPooling& pooling) {
@@ -185,7 +187,8 @@ Tensor region_max_pool(Tensor x, Tensor regions, Tensor images, const RegionPool
       in_bin = in_bin & (pixel >= apply(Op::floor, number * bin)) & (pixel < apply(Op::ceil, (number + 1) * bin));
     }
     const Expr image = position_from(point.at(images, {point.index[0]}), x.extent(0));
-    return select(in_bin, point.at(x, {image, point.index[1], point.index[4], point.index[5]}), lowest(point, x.type()));
+    return select(in_bin, point.at(x, {image, point.index[1], point.index[4], point.index[5]}),
+                  lowest(point, x.type()));
   });
   return map(maxima, [&](Scalar value) { return select(equal(value, lowest(value.writer(), x.type())), 0, value); });
 }

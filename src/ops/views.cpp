@@ -113,7 +113,8 @@ Tensor merge_axes(Tensor x, int first, int last) {
 
 Tensor split_axis(Tensor x, int64_t axis, const Shape& extents) {
   const int position = resolve_axis(axis, x.rank());
-  return reshape(x, joined(joined(part_of(x.shape(), 0, position), extents), part_of(x.shape(), position + 1, x.rank())));
+  return reshape(x,
+                 joined(joined(part_of(x.shape(), 0, position), extents), part_of(x.shape(), position + 1, x.rank())));
 }
 
 Tensor squeeze(Tensor x, const Integers& axes) {

@@ -22,7 +22,8 @@ Spread spread_for(const KernelSource& source, const Machine& machine, const Oper
     spread.lanes[axis] = operand_lanes(source, input, axis, limit);
   }
   int64_t bytes = 0;
-  for (const int result : input.formula.results) bytes += std::max<int64_t>(4, size_of(input.formula.code[result].type));
+  for (const int result : input.formula.results)
+    bytes += std::max<int64_t>(4, size_of(input.formula.code[result].type));
   // Long formulas are slow to compile, and hide latency by themselves.
   loads = std::min(loads, 1024 / static_cast<int>(input.formula.code.size()));
   return fill_machine(spread, source, machine, input.shape, domain_rank, loads, bytes);
@@ -46,7 +47,8 @@ class NormalizeWriter {
         anchor_(*source.kernel().node.as<Normalize>()),
         type_(anchor_.input.type()),
         domain_rank_(anchor_.input.shape.size() - anchor_.row_axes),
-        nest_(source, anchor_.input.shape, domain_rank_, spread_for(source, machine, anchor_.input, domain_rank_, 32)) {}
+        nest_(source, anchor_.input.shape, domain_rank_, spread_for(source, machine, anchor_.input, domain_rank_, 32)) {
+  }
 
   Launch write() {
     const bool is_softmax = anchor_.kind == Normalize::softmax || anchor_.kind == Normalize::log_softmax;
@@ -93,9 +95,17 @@ class NormalizeWriter {
 
   void write_softmax() {
     fold_rows("centre", Op::maximum, [](int point, const Index&) { return fmt::format("x[{}]", point); });
-    fold_rows("scale", Op::add, [&](int point, const Index&) { return "exp" + centred(point); });
     const bool is_log = anchor_.kind == Normalize::log_softmax;
-    change_rows(is_log ? "scale[n] = log(scale[n])" : "scale[n] = 1 / scale[n]");
+    fold_rows("scale", Op::add, [&](int point, const Index&) {
+      return is_log ? fmt::format("({0} == 0 ? 0 : exp{0})", centred(point)) : "exp" + centred(point);
+    });
+    // The largest elements are counted apart, so that a sum just above 1 keeps its logarithm.
+    if (is_log) {
+      fold_rows("tops", Op::add, [&](int point, const Index&) {
+        return fmt::format("({})({} == 0)", type_name(type_), centred(point));
+      });
+    }
+    change_rows(is_log ? "scale[n] = log1p(scale[n] + (tops[n] - 1))" : "scale[n] = 1 / scale[n]");
     result_ = [this, is_log](int point) {
       return fmt::format("{}{} {} scale[{}]", is_log ? "" : "exp", centred(point), is_log ? '-' : '*', row_of(point));
     };
@@ -230,9 +240,9 @@ Launch schedule_sort(KernelSource& source, const Machine& machine) {
     for (size_t other = 0; other < others.size(); ++other) {
       const std::string x = fmt::format("x[{}]", other);
       const std::string low = descending ? "mine[0]" : x, high = descending ? x : "mine[0]";
-      source.line("ahead[0] += {0} && ({1} < {2} ? {3} <= {4} || {4} != {4} : {3} < {4} || ({4} != {4} && {3} == {3}));",
-                  source.text(guards_of(others[other], input.shape)), source.text(others[other].back()), former, low,
-                  high);
+      source.line(
+          "ahead[0] += {0} && ({1} < {2} ? {3} <= {4} || {4} != {4} : {3} < {4} || ({4} != {4} && {3} == {3}));",
+          source.text(guards_of(others[other], input.shape)), source.text(others[other].back()), former, low, high);
     }
     if (!nest.is_single_step()) source.line("if (ahead[0] >= {}) break;", kept);
   });

@@ -46,13 +46,15 @@ Tensor conv_transpose(Call& call) {
     }
     window.after[axis] = window.after[axis] - extra[axis];
   }
-  return add_bias(transposed_convolution(x, weights, window, call.integer("group", 1)), call.optional_input(2), 1, x.type());
+  return add_bias(transposed_convolution(x, weights, window, call.integer("group", 1)), call.optional_input(2), 1,
+                  x.type());
 }
 
 Tensor deform_conv(Call& call) {
   const Tensor x = call.input(0), weights = call.input(1);
-  const Tensor sums = deformable_convolution(x, weights, call.input(2), call.optional_input(4), convolution_window_from(call, x, weights),
-                                             call.integer("group", 1), call.integer("offset_group", 1));
+  const Tensor sums = deformable_convolution(x, weights, call.input(2), call.optional_input(4),
+                                             convolution_window_from(call, x, weights), call.integer("group", 1),
+                                             call.integer("offset_group", 1));
   return add_bias(sums, call.optional_input(3), 1, x.type());
 }
 
@@ -68,7 +70,8 @@ void causal_conv_with_state(Call& call) {
     const Tensor sums = convolution(whole, weights, window, x.sizes().fix(x.extent(1)));
     const Tensor biased = add_bias(sums, call.optional_input(2), 1, sums.type());
     const bool activates = call.choice("activation", {"none", "silu", "swish"}, "none") != 0;
-    return map(biased, [&](Scalar sum) { return activates ? swish(sum) : sum; }, x.type());
+    return map(
+        biased, [&](Scalar sum) { return activates ? swish(sum) : sum; }, x.type());
   };
   call.give(is_empty(x) ? x : convolved());
   call.give(slice(whole, 2, x.extent(2), history));
@@ -96,14 +99,16 @@ Tensor max_unpool_node(Call& call) {
   const Window window = pool_window(call);
   Shape shape = x.shape();
   for (int axis = 0; axis + 2 < x.rank(); ++axis) {
-    shape[axis + 2] = (shape[axis + 2] - 1) * window.strides[axis] + window.span(axis) - window.before[axis] - window.after[axis];
+    shape[axis + 2] =
+        (shape[axis + 2] - 1) * window.strides[axis] + window.span(axis) - window.before[axis] - window.after[axis];
   }
   if (call.has_input(2)) shape = sizes_in(call, 2);
   return max_unpool(x, call.input(1), checked_shape(call, shape));
 }
 
 Tensor col2im(Call& call) {
-  const Window window{integers_in(call, 2), call.integers("strides", Integers{}), call.integers("dilations", Integers{})};
+  const Window window{integers_in(call, 2), call.integers("strides", Integers{}),
+                      call.integers("dilations", Integers{})};
   return columns_to_image(call.input(0), checked_shape(call, sizes_in(call, 1)), with_pads(call, window));
 }
 

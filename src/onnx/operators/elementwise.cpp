@@ -38,7 +38,8 @@ constexpr std::array activations{
     Activation{"Atan", plain<atan>},
     Activation{"Atanh", plain<atanh>},
     Activation{"Ceil", plain<primitive<Op::ceil>>},
-    Activation{"Celu", [](Scalar x, double alpha, double) { return select(x < 0, apply(Op::expm1, x / alpha) * alpha, x); }, 1},
+    Activation{"Celu",
+               [](Scalar x, double alpha, double) { return select(x < 0, apply(Op::expm1, x / alpha) * alpha, x); }, 1},
     Activation{"Cos", plain<primitive<Op::cos>>},
     Activation{"Cosh", plain<cosh>},
     Activation{"Elu", [](Scalar x, double alpha, double) { return elu(x, alpha); }, 1},
@@ -125,15 +126,19 @@ Tensor is_infinite(Call& call) {
   require(is_float(call.input(0).type()), "the input must hold floats, but holds {}", call.input(0).type());
   const double low = call.integer("detect_negative", 1) != 0 ? -HUGE_VAL : NAN;
   const double high = call.integer("detect_positive", 1) != 0 ? HUGE_VAL : NAN;
-  return map(call.input(0), [&](Scalar x) { return equal(x, low) | equal(x, high); }, boolean);
+  return map(
+      call.input(0), [&](Scalar x) { return equal(x, low) | equal(x, high); }, boolean);
 }
 
 Tensor shrink(Call& call) {
   const double bias = call.real("bias", 0), threshold = call.real("lambd", 0.5);
-  return map_as_reals(call.input(0), [&](Scalar x) { return select(x < -threshold, x + bias, select(x > threshold, x - bias, 0)); });
+  return map_as_reals(call.input(0),
+                      [&](Scalar x) { return select(x < -threshold, x + bias, select(x > threshold, x - bias, 0)); });
 }
 
-Unary gelu_from(const Call& call) { return call.choice("approximate", {"none", "tanh"}, "none") == 0 ? gelu : gelu_by_tanh; }
+Unary gelu_from(const Call& call) {
+  return call.choice("approximate", {"none", "tanh"}, "none") == 0 ? gelu : gelu_by_tanh;
+}
 
 Tensor gated(Tensor gate, Tensor value, const Unary& activation) {
   require_float(gate);
@@ -150,11 +155,19 @@ Tensor cast_to(const Call& call, Type type) {
 }
 
 void add_arithmetic(OperatorTable& table) {
-  const std::initializer_list<std::pair<const char*, Op>> binary{
-      {"Add", Op::add},          {"Sub", Op::subtract},         {"Mul", Op::multiply},       {"Div", Op::divide},
-      {"And", Op::bit_and},      {"Or", Op::bit_or},            {"Xor", Op::bit_xor},        {"Equal", Op::equal},
-      {"Less", Op::less},        {"LessOrEqual", Op::less_equal}, {"BitwiseAnd", Op::bit_and}, {"BitwiseOr", Op::bit_or},
-      {"BitwiseXor", Op::bit_xor}};
+  const std::initializer_list<std::pair<const char*, Op>> binary{{"Add", Op::add},
+                                                                 {"Sub", Op::subtract},
+                                                                 {"Mul", Op::multiply},
+                                                                 {"Div", Op::divide},
+                                                                 {"And", Op::bit_and},
+                                                                 {"Or", Op::bit_or},
+                                                                 {"Xor", Op::bit_xor},
+                                                                 {"Equal", Op::equal},
+                                                                 {"Less", Op::less},
+                                                                 {"LessOrEqual", Op::less_equal},
+                                                                 {"BitwiseAnd", Op::bit_and},
+                                                                 {"BitwiseOr", Op::bit_or},
+                                                                 {"BitwiseXor", Op::bit_xor}};
   for (const auto& [name, op] : binary) {
     table[name].lower = [op = op](Call& call) { call.give(apply(op, call.input(0), call.input(1))); };
   }
@@ -165,7 +178,8 @@ void add_arithmetic(OperatorTable& table) {
   add(table, "Max", [](Call& call) { return convert(fold_inputs(call, Op::maximum), call.input(0).type()); });
   add(table, "Mean", [](Call& call) {
     const auto count = static_cast<double>(call.inputs.size());
-    return convert(map_floats(fold_inputs(call, Op::add), [&](Scalar sum) { return sum / count; }), call.input(0).type());
+    return convert(map_floats(fold_inputs(call, Op::add), [&](Scalar sum) { return sum / count; }),
+                   call.input(0).type());
   });
   add(table, "Abs", [](Call& call) { return map_numbers(call.input(0), primitive<Op::abs>); });
   add(table, "Neg", [](Call& call) { return map_numbers(call.input(0), primitive<Op::negate>); });

@@ -47,7 +47,10 @@ Tensor range(Call& call) {
   if (is_integer(start.type())) return integer_range(call);
   const Tensor count = map(
       widen(limit) - widen(start), step,
-      [](Scalar distance, Scalar each) { return select(equal(each, 0), 0, maximum(apply(Op::ceil, distance / each), 0)); }, i64);
+      [](Scalar distance, Scalar each) {
+        return select(equal(each, 0), 0, maximum(apply(Op::ceil, distance / each), 0));
+      },
+      i64);
   return call.builder.generate(start.type(), call.builder.known_integers(count), [&](Point& point) {
     return point.at(start, {}) + cast(point.position(point.index[0]), register_type(start.type())) * point.at(step, {});
   });
@@ -69,14 +72,16 @@ uint64_t seed_of(const Call& call) {
 
 Tensor uniform(const Call& call, const Shape& shape, Type type) {
   const double low = call.real("low", 0), high = call.real("high", 1);
-  return map(random_uniform(call.builder, shape, seed_of(call)), [&](Scalar x) { return x * (high - low) + low; },
-             type_from(call, "dtype", type));
+  return map(
+      random_uniform(call.builder, shape, seed_of(call)), [&](Scalar x) { return x * (high - low) + low; },
+      type_from(call, "dtype", type));
 }
 
 Tensor normal(const Call& call, const Shape& shape, Type type) {
   const double mean = call.real("mean", 0), scale = call.real("scale", 1);
-  return map(random_normal(call.builder, shape, seed_of(call)), [&](Scalar x) { return x * scale + mean; },
-             type_from(call, "dtype", type));
+  return map(
+      random_normal(call.builder, shape, seed_of(call)), [&](Scalar x) { return x * scale + mean; },
+      type_from(call, "dtype", type));
 }
 
 Tensor draws_below(const Call& call, const Shape& shape, Tensor chance) {
@@ -91,7 +96,8 @@ Tensor multinomial(Call& call) {
   const Tensor totals = slice(bounds, 1, logits.extent(1) - 1, 1);
   const Shape shape = checked_shape(call, {logits.extent(0), call.integer("sample_size", 1), 1});
   const Tensor below = draws_below(call, shape, unsqueeze(bounds / totals, {1}));
-  const Tensor passed = map(below, [](Scalar is_below) { return !is_below; }, type_from(call, "dtype", i32));
+  const Tensor passed = map(
+      below, [](Scalar is_below) { return !is_below; }, type_from(call, "dtype", i32));
   return reduce(passed, Reduction::sum, {2}, false);
 }
 
@@ -117,9 +123,12 @@ void add_generator_operators(OperatorTable& table) {
   add(table, "ConstantOfShape", constant_of_shape);
   add(table, "Range", range);
   add(table, "EyeLike", eye_like);
-  add(table, "RandomUniform", [](Call& call) { return uniform(call, checked_shape(call, to_shape(call.integers("shape"))), f32); });
-  add(table, "RandomNormal", [](Call& call) { return normal(call, checked_shape(call, to_shape(call.integers("shape"))), f32); });
-  add(table, "RandomUniformLike", [](Call& call) { return uniform(call, call.input(0).shape(), call.input(0).type()); });
+  add(table, "RandomUniform",
+      [](Call& call) { return uniform(call, checked_shape(call, to_shape(call.integers("shape"))), f32); });
+  add(table, "RandomNormal",
+      [](Call& call) { return normal(call, checked_shape(call, to_shape(call.integers("shape"))), f32); });
+  add(table, "RandomUniformLike",
+      [](Call& call) { return uniform(call, call.input(0).shape(), call.input(0).type()); });
   add(table, "RandomNormalLike", [](Call& call) { return normal(call, call.input(0).shape(), call.input(0).type()); });
   add(table, "Bernoulli", [](Call& call) {
     const Tensor chance = call.input(0);

@@ -102,7 +102,8 @@ std::vector<Array> non_zero(const Node& /*node*/, Inputs inputs) {
 std::vector<Array> compress(const Node& node, Inputs inputs) {
   const Slices slices(input_of(inputs, 0), node);
   const Integers positions = positions_not_zero(input_of(inputs, 1));
-  require(positions.empty() || positions.back() < slices.extent(), "the condition selects beyond the {} slices", slices.extent());
+  require(positions.empty() || positions.back() < slices.extent(), "the condition selects beyond the {} slices",
+          slices.extent());
   return {slices.take(positions)};
 }
 
@@ -137,15 +138,18 @@ struct Box {
   // Intersection over union.
   float overlap(const Box& other) const {
     const float shared = Box{std::max(top, other.top), std::max(left, other.left), std::min(bottom, other.bottom),
-                             std::min(right, other.right)}.area();
+                             std::min(right, other.right)}
+                             .area();
     return shared > 0 ? shared / (area() + other.area() - shared) : 0;
   }
 };
 
 std::vector<Array> non_max_suppression(const Node& node, Inputs inputs) {
   const Array &boxes = input_of(inputs, 0), &scores = input_of(inputs, 1);
-  require(boxes.type == f32 && scores.type == f32 && scores.shape.size() == 3 && boxes.shape == Integers{scores.shape[0], scores.shape[2], 4},
-          "boxes {} and scores {} must be float32 [batch, boxes, 4] and [batch, classes, boxes]", boxes.shape, scores.shape);
+  require(boxes.type == f32 && scores.type == f32 && scores.shape.size() == 3 &&
+              boxes.shape == Integers{scores.shape[0], scores.shape[2], 4},
+          "boxes {} and scores {} must be float32 [batch, boxes, 4] and [batch, classes, boxes]", boxes.shape,
+          scores.shape);
   const double limit = scalar_of(inputs, 2).value_or(0), most_overlap = scalar_of(inputs, 3).value_or(0);
   const double least_score = scalar_of(inputs, 4).value_or(-HUGE_VAL);
   const bool centred = attribute_of(node, "center_point_box").value_or(0) != 0;

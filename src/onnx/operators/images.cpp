@@ -45,7 +45,8 @@ std::vector<ResizedAxis> by_sizes(const Call& call, const std::vector<int>& axes
     const double ratio = fixed(axis.extent) / fixed(x.extent(axis.axis));
     scale = policy == not_larger ? std::min(scale, ratio) : std::max(scale, ratio);
   }
-  for (ResizedAxis& axis : resized) axis = {axis.axis, saturate_to(i64, scale * fixed(x.extent(axis.axis)) + 0.5), scale};
+  for (ResizedAxis& axis : resized)
+    axis = {axis.axis, saturate_to(i64, scale * fixed(x.extent(axis.axis)) + 0.5), scale};
   return resized;
 }
 
@@ -58,7 +59,8 @@ Tensor upsample(Call& call) {
   Tensor x = call.input(0);
   const std::vector<double> scales = call.has_input(1) ? reals_in(call, 1) : call.reals("scales");
   for (const ResizedAxis& axis : by_scales(x, resolve_axes(axis_range(0, x.rank()), x.rank()), scales)) {
-    x = resize(x, {axis}, {filter_of(call), Resampling::asymmetric, axis.scale < 1 ? Resampling::ceil : Resampling::floor});
+    x = resize(x, {axis},
+               {filter_of(call), Resampling::asymmetric, axis.scale < 1 ? Resampling::ceil : Resampling::floor});
   }
   return x;
 }
@@ -68,9 +70,13 @@ Tensor resize_node(Call& call) {
   const Tensor x = call.input(0);
   const Resampling resampling{
       filter_of(call),
-      static_cast<Resampling::Coordinates>(call.choice("coordinate_transformation_mode",
-          {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}, "half_pixel")),
-      static_cast<Resampling::Rounding>(call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}, "round_prefer_floor")),
+      static_cast<Resampling::Coordinates>(
+          call.choice("coordinate_transformation_mode",
+                      {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+                       "tf_half_pixel_for_nn", "tf_crop_and_resize"},
+                      "half_pixel")),
+      static_cast<Resampling::Rounding>(call.choice(
+          "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}, "round_prefer_floor")),
       call.real("cubic_coeff_a", -0.75),
       call.integer("antialias", 0) != 0,
       call.integer("exclude_outside", 0) != 0,
@@ -94,7 +100,8 @@ Tensor grid_sample_node(Call& call) {
                                        : call.choice("mode", {"nearest", "linear", "cubic"}, "linear");
   const int outside = call.choice("padding_mode", {"zeros", "border", "reflection"}, "zeros");
   return grid_sample(call.input(0), call.input(1),
-                     {static_cast<GridSampling::Filter>(filter), static_cast<GridSampling::Outside>(outside), call.integer("align_corners", 0) != 0});
+                     {static_cast<GridSampling::Filter>(filter), static_cast<GridSampling::Outside>(outside),
+                      call.integer("align_corners", 0) != 0});
 }
 
 Tensor affine_grid_node(Call& call) {
@@ -106,16 +113,18 @@ Tensor affine_grid_node(Call& call) {
 Tensor roi_align(Call& call) {
   const int corners = call.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"},
                                   call.opset() < 16 ? "output_half_pixel" : "half_pixel");
-  return region_align(call.input(0), call.input(1), call.input(2),
-                      {call.integer("output_height", 1), call.integer("output_width", 1), call.real("spatial_scale", 1),
-                       call.integer("sampling_ratio", 0), call.choice("mode", {"avg", "max"}, "avg") == 0, corners == 0});
+  return region_align(
+      call.input(0), call.input(1), call.input(2),
+      {call.integer("output_height", 1), call.integer("output_width", 1), call.real("spatial_scale", 1),
+       call.integer("sampling_ratio", 0), call.choice("mode", {"avg", "max"}, "avg") == 0, corners == 0});
 }
 
 Tensor max_roi_pool(Call& call) {
   const Integers bins = call.integers("pooled_shape");
   require(bins.size() == 2, "pooled_shape must have 2 entries, but is {}", bins);
   const Tensor regions = call.input(1);
-  return region_max_pool(call.input(0), slice(regions, 1, 1, 4), pick(regions, 1, 0), {bins[0], bins[1], call.real("spatial_scale", 1)});
+  return region_max_pool(call.input(0), slice(regions, 1, 1, 4), pick(regions, 1, 0),
+                         {bins[0], bins[1], call.real("spatial_scale", 1)});
 }
 
 }  // namespace

@@ -15,7 +15,8 @@ Tensor scatter_mean(Tensor x, Tensor updates, const Scatter& scatter) {
   const auto ones = [&](Tensor like) { return filled(x.builder(), wide, like.shape(), 1); };
   return map(
       scatter(convert(x, wide), convert(updates, wide), Op::add), scatter(ones(x), ones(updates), Op::add),
-      [&](Scalar sum, Scalar count) { return (is_float(wide) ? sum : sum - floor_modulo(sum, count)) / count; }, x.type());
+      [&](Scalar sum, Scalar count) { return (is_float(wide) ? sum : sum - floor_modulo(sum, count)) / count; },
+      x.type());
 }
 
 Tensor scatter_node(const Call& call, const Scatter& scatter) {
@@ -41,7 +42,8 @@ Tensor tensor_scatter(Call& call) {
   const Tensor cache = call.input(0);
   require_rank_at_least(cache, 2, "the cache");
   const Tensor starts = call.has_input(2) ? call.input(2) : filled(call.builder, i64, {cache.extent(0)}, 0);
-  return overwrite(cache, call.input(1), starts, call.integer("axis", -2), call.choice("mode", {"linear", "circular"}, "linear") == 1);
+  return overwrite(cache, call.input(1), starts, call.integer("axis", -2),
+                   call.choice("mode", {"linear", "circular"}, "linear") == 1);
 }
 
 Tensor one_hot_node(Call& call) {
@@ -63,8 +65,10 @@ Tensor trilu(Call& call) {
 
 void add_indexing_operators(OperatorTable& table) {
   add(table, "Gather", [](Call& call) { return gather(call.input(0), call.input(1), call.integer("axis", 0)); });
-  add(table, "GatherElements", [](Call& call) { return gather_elements(call.input(0), call.input(1), call.integer("axis", 0)); });
-  add(table, "GatherND", [](Call& call) { return gather_nd(call.input(0), call.input(1), call.integer("batch_dims", 0)); });
+  add(table, "GatherElements",
+      [](Call& call) { return gather_elements(call.input(0), call.input(1), call.integer("axis", 0)); });
+  add(table, "GatherND",
+      [](Call& call) { return gather_nd(call.input(0), call.input(1), call.integer("batch_dims", 0)); });
   add(table, "Scatter", scatter_elements_node);
   add(table, "ScatterElements", scatter_elements_node);
   add(table, "ScatterND", scatter_nd_node);

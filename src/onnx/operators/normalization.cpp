@@ -16,7 +16,8 @@ Tensor softmax(const Call& call, Normalize::Kind kind) {
 }
 
 // The statistics that a layer norm may also give, of which an RMS norm has no mean.
-std::pair<Tensor, Tensor> mean_and_inverse_deviation(Tensor x, Normalize::Kind kind, int64_t first_axis, double epsilon) {
+std::pair<Tensor, Tensor> mean_and_inverse_deviation(Tensor x, Normalize::Kind kind, int64_t first_axis,
+                                                     double epsilon) {
   const Integers axes = axis_range(resolve_axis(first_axis, x.rank()), x.rank());
   auto [mean, variance] = moments(x, axes);
   if (kind == Normalize::root_mean_square) variance = variance + mean * mean;
@@ -52,11 +53,13 @@ void skip_layer_norm(Call& call, Normalize::Kind kind) {
 void embed_layer_norm(Call& call) {
   const Tensor words = call.input(0);
   require_rank(words, 2, "the input ids");
-  const Tensor places = call.has_input(8) ? gather(call.input(3), call.input(8), 0) : slice(call.input(3), 0, 0, words.extent(1));
+  const Tensor places =
+      call.has_input(8) ? gather(call.input(3), call.input(8), 0) : slice(call.input(3), 0, 0, words.extent(1));
   Tensor sum = gather(call.input(2), words, 0) + places;
   if (call.has_input(1)) sum = sum + gather(call.input(4), call.input(1), 0);
   call.give(layer_norm(sum, Normalize::standardize, -1, epsilon_of(call, 1e-12), {call.input(5), call.input(6)}));
-  call.give(call.has_input(7) ? reduce(call.input(7), Reduction::sum, {1}, false) : filled(call.builder, i32, {words.extent(0)}, 0));
+  call.give(call.has_input(7) ? reduce(call.input(7), Reduction::sum, {1}, false)
+                              : filled(call.builder, i32, {words.extent(0)}, 0));
   call.give(sum);
 }
 
@@ -76,7 +79,8 @@ void batch_norm_in_training(Call& call) {
 }
 
 void batch_norm_node(Call& call) {
-  if (call.opset() < 14 ? call.wants_output(1) : call.integer("training_mode", 0) != 0) return batch_norm_in_training(call);
+  if (call.opset() < 14 ? call.wants_output(1) : call.integer("training_mode", 0) != 0)
+    return batch_norm_in_training(call);
   const Tensor x = call.input(0);
   require_rank_at_least(x, 1, "the input");
   // Without `spatial`, every element of a sample has parameters of its own.
@@ -97,7 +101,8 @@ Tensor group_norm_node(Call& call) {
   const Expr members = divide_evenly(x.sizes(), x.extent(1), groups, "the channel count");
   // Opset 18 has one gain and bias for each group.
   const auto per_channel = [&](Tensor vector) {
-    return call.opset() >= 21 ? vector : merge_axes(broadcast_to(reshape(vector, {groups, 1}), {groups, members}), 0, 2);
+    return call.opset() >= 21 ? vector
+                              : merge_axes(broadcast_to(reshape(vector, {groups, 1}), {groups, members}), 0, 2);
   };
   return group_norm(x, groups, epsilon_of(call), {per_channel(call.input(1)), per_channel(call.input(2))});
 }
@@ -106,7 +111,8 @@ Tensor mean_variance_norm(Call& call) {
   const Tensor x = call.input(0);
   const Integers axes = call.integers("axes", Integers{0, 2, 3});
   const auto [mean, variance] = moments(x, axes.empty() ? axis_range(0, x.rank()) : axes);
-  const Tensor deviation = map(variance, [&](Scalar spread) { return apply(Op::sqrt, spread) + epsilon_of(call, 1e-9); });
+  const Tensor deviation =
+      map(variance, [&](Scalar spread) { return apply(Op::sqrt, spread) + epsilon_of(call, 1e-9); });
   return convert((widen(x) - mean) / deviation, x.type());
 }
 
@@ -133,10 +139,12 @@ void add_normalization_operators(OperatorTable& table) {
   add(table, "MeanVarianceNormalization", mean_variance_norm);
   add(table, "LpNormalization", lp_norm);
   add(table, "LRN", [](Call& call) {
-    return local_response_norm(call.input(0), call.integer("size"), call.real("alpha", 1e-4), call.real("beta", 0.75), call.real("bias", 1));
+    return local_response_norm(call.input(0), call.integer("size"), call.real("alpha", 1e-4), call.real("beta", 0.75),
+                               call.real("bias", 1));
   });
   add(table, "com.microsoft.SkipLayerNormalization", [](Call& call) { skip_layer_norm(call, Normalize::standardize); });
-  add(table, "com.microsoft.SkipSimplifiedLayerNormalization", [](Call& call) { skip_layer_norm(call, Normalize::root_mean_square); });
+  add(table, "com.microsoft.SkipSimplifiedLayerNormalization",
+      [](Call& call) { skip_layer_norm(call, Normalize::root_mean_square); });
   add(table, "com.microsoft.EmbedLayerNormalization", embed_layer_norm);
 }
 

@@ -46,7 +46,8 @@ std::optional<Integers> integers_from(const Call& call, std::string_view attribu
 }
 
 Shape checked_shape(const Call& call, Shape shape) {
-  for (const Expr extent : shape) require(!call.builder.sizes().less(extent, 0), "shape {} has a negative extent", shape);
+  for (const Expr extent : shape)
+    require(!call.builder.sizes().less(extent, 0), "shape {} has a negative extent", shape);
   return shape;
 }
 

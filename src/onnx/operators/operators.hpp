@@ -10,6 +10,7 @@
 // and calls the functions of ops/.
 namespace marquet::core::onnx {
 
+void add_attention_operators(OperatorTable& table);
 void add_convolution_operators(OperatorTable& table);
 void add_elementwise_operators(OperatorTable& table);
 void add_generator_operators(OperatorTable& table);
@@ -17,10 +18,15 @@ void add_host_operators(OperatorTable& table);
 void add_image_operators(OperatorTable& table);
 void add_indexing_operators(OperatorTable& table);
 void add_marquet_operators(OperatorTable& table);
+void add_microsoft_attention_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);
+void add_packing_operators(OperatorTable& table);
 void add_product_operators(OperatorTable& table);
+void add_quantized_operators(OperatorTable& table);
+void add_recurrent_operators(OperatorTable& table);
 void add_reduction_operators(OperatorTable& table);
 void add_sequence_operators(OperatorTable& table);
+void add_signal_operators(OperatorTable& table);
 void add_view_operators(OperatorTable& table);
 
 // An operator that gives its outputs itself, or returns its only one.
@@ -46,6 +52,10 @@ Type type_from(const Call& call, std::string_view attribute, Type otherwise);
 
 // Swaps the last two axes if the attribute is set.
 Tensor transposed_if(const Call& call, std::string_view attribute, Tensor x);
+// x as [batch, heads, positions, width]. The attribute counts its heads if they are packed.
+Tensor heads_from(const Call& call, std::string_view attribute, Tensor x);
+// Keys or values appended to those in an input, if it is given.
+Tensor after_past(const Call& call, size_t input, Tensor x);
 // The strides, dilations and padding of a convolution or pool over x, with auto_pad resolved.
 Window window_from(const Call& call, Tensor x, Window kernel);
 Window convolution_window_from(const Call& call, Tensor x, Tensor weights);

@@ -8,14 +8,17 @@ namespace {
 Tensor gemm(Call& call) {
   const Tensor left = call.input(0), right = call.input(1);
   require_rank(right, 2, "B");
-  const Tensor sums = matmul(transposed_if(call, "transA", left), transposed_if(call, "transB", right)) * call.real("alpha", 1);
+  const Tensor sums =
+      matmul(transposed_if(call, "transA", left), transposed_if(call, "transB", right)) * call.real("alpha", 1);
   const double beta = call.real("beta", 1);
   if (!call.has_input(2) || beta == 0) return convert(sums, left.type());
   return convert(sums + broadcast_to(convert(call.input(2), sums.type()) * beta, sums.shape()), left.type());
 }
 
 Tensor fused_gemm(Call& call) {
-  const auto parameter = [&](const char* name) { return call.has(name) ? std::vector{call.real(name)} : std::vector<double>{}; };
+  const auto parameter = [&](const char* name) {
+    return call.has(name) ? std::vector{call.real(name)} : std::vector<double>{};
+  };
   std::vector<double> alphas = parameter("activation_alpha"), betas = parameter("activation_beta");
   require_float(call.input(0));
   return map(gemm(call), activation_named(call.text("activation"), alphas, betas));

@@ -31,12 +31,14 @@ Tensor hardmax(Call& call) {
 }
 
 Tensor cumulate_node(const Call& call, Op fold) {
-  return cumulate(call.input(0), fold, integer_in(call, 1), call.integer("exclusive", 0) != 0, call.integer("reverse", 0) != 0);
+  return cumulate(call.input(0), fold, integer_in(call, 1), call.integer("exclusive", 0) != 0,
+                  call.integer("reverse", 0) != 0);
 }
 
 void top_k_node(Call& call) {
   const Expr count = call.opset() < 10 ? call.integer("k") : size_in(call, 1);
-  const auto [values, positions] = top_k(call.input(0), count, call.integer("axis", -1), call.integer("largest", 1) != 0);
+  const auto [values, positions] =
+      top_k(call.input(0), count, call.integer("axis", -1), call.integer("largest", 1) != 0);
   call.give(values);
   call.give(positions);
 }
@@ -49,10 +51,12 @@ Tensor likelihood_loss(const Call& call, Tensor log_chances) {
   const Type type = register_type(log_chances.type());
   const Tensor counted = map(
       convert(labels, i64),
-      [&](Scalar label) { return !equal(label, label.writer().integer(i64, call.integer("ignore_index", INT64_MIN))); }, boolean);
+      [&](Scalar label) { return !equal(label, label.writer().integer(i64, call.integer("ignore_index", INT64_MIN))); },
+      boolean);
   const auto where_counted = [&](Tensor x) { return select(counted, x, filled(call.builder, x.type(), {}, 0)); };
   const Tensor classes = where_counted(labels);
-  const Tensor weights = where_counted(call.has_input(2) ? convert(gather(call.input(2), classes, 0), type) : filled(call.builder, type, {}, 1));
+  const Tensor weights = where_counted(call.has_input(2) ? convert(gather(call.input(2), classes, 0), type)
+                                                         : filled(call.builder, type, {}, 1));
   const Tensor chosen = squeeze(gather_elements(widen(log_chances), unsqueeze(classes, {1}), 1), {1});
   const Tensor losses = where_counted(chosen * weights * -1);
 
@@ -73,10 +77,10 @@ void cross_entropy_loss(Call& call) {
 
 void add_reduction_operators(OperatorTable& table) {
   const std::initializer_list<std::pair<const char*, Reduction>> reductions{
-      {"ReduceSum", Reduction::sum},       {"ReduceMean", Reduction::mean},
-      {"ReduceProd", Reduction::product},  {"ReduceMin", Reduction::minimum},
-      {"ReduceMax", Reduction::maximum},   {"ReduceSumSquare", Reduction::sum_of_squares},
-      {"ReduceL1", Reduction::l1},         {"ReduceL2", Reduction::l2},
+      {"ReduceSum", Reduction::sum},        {"ReduceMean", Reduction::mean},
+      {"ReduceProd", Reduction::product},   {"ReduceMin", Reduction::minimum},
+      {"ReduceMax", Reduction::maximum},    {"ReduceSumSquare", Reduction::sum_of_squares},
+      {"ReduceL1", Reduction::l1},          {"ReduceL2", Reduction::l2},
       {"ReduceLogSum", Reduction::log_sum}, {"ReduceLogSumExp", Reduction::log_sum_exp}};
   for (const auto& [name, reduction] : reductions) {
     table[name].lower = [reduction = reduction](Call& call) { call.give(reduce_node(call, reduction)); };

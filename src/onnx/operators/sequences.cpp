@@ -10,7 +10,8 @@ using Sequence = std::vector<Tensor>;
 int64_t position_in(const Call& call, size_t input, int64_t spare) {
   const auto length = std::ssize(call.sequence(0));
   const int64_t position = call.has_input(input) ? integer_in(call, input) : length - 1 + spare;
-  require(position >= -length && position < length + spare, "position {} is outside a sequence of {} tensors", position, length);
+  require(position >= -length && position < length + spare, "position {} is outside a sequence of {} tensors", position,
+          length);
   return position < 0 ? position + length : position;
 }
 
@@ -42,10 +43,12 @@ void add_sequence_operators(OperatorTable& table) {
     require(call.has_input(0), "the optional is empty");
     pass_on(call);
   });
-  add(table, "OptionalHasElement", [](Call& call) { return filled(call.builder, boolean, {}, call.has_input(0) ? 1 : 0); });
+  add(table, "OptionalHasElement",
+      [](Call& call) { return filled(call.builder, boolean, {}, call.has_input(0) ? 1 : 0); });
   add(table, "SequenceEmpty", [](Call& call) { call.give(Sequence()); });
   add(table, "SequenceConstruct", [](Call& call) { call.give(call.all_inputs()); });
-  add(table, "SequenceLength", [](Call& call) { return filled(call.builder, i64, {}, static_cast<double>(call.sequence(0).size())); });
+  add(table, "SequenceLength",
+      [](Call& call) { return filled(call.builder, i64, {}, static_cast<double>(call.sequence(0).size())); });
   add(table, "SequenceAt", [](Call& call) { return call.sequence(0)[position_in(call, 1, 0)]; });
   add(table, "SequenceInsert", [](Call& call) {
     Sequence sequence = call.sequence(0);

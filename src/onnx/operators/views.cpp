@@ -37,7 +37,8 @@ Tensor flatten_node(Call& call) {
 
 Tensor squeeze_node(Call& call) {
   const Tensor x = call.input(0);
-  if (const std::optional<Integers> axes = integers_from(call, "axes", 1); axes && !axes->empty()) return squeeze(x, *axes);
+  if (const std::optional<Integers> axes = integers_from(call, "axes", 1); axes && !axes->empty())
+    return squeeze(x, *axes);
   Integers axes = axis_range(0, x.rank());
   std::erase_if(axes, [&](int64_t axis) { return !x.sizes().equal(x.extent(axis), 1); });
   return squeeze(x, axes);
@@ -76,7 +77,8 @@ void split_node(Call& call) {
   Shape extents = sizes_from(call, "split", 1).value_or(Shape{});
   if (extents.empty() && count > 0) {
     const Expr whole = x.extent(axis);
-    const Expr each = call.opset() < 18 ? divide_evenly(x.sizes(), whole, count, "the axis to split") : ceil_div(whole, count);
+    const Expr each =
+        call.opset() < 18 ? divide_evenly(x.sizes(), whole, count, "the axis to split") : ceil_div(whole, count);
     extents = joined(Shape(count - 1, each), {whole - each * (count - 1)});
   }
   require(std::ssize(extents) == count && call.integer("num_outputs", count) == count,
@@ -87,8 +89,10 @@ void split_node(Call& call) {
 Tensor pad_node(Call& call) {
   const Tensor x = call.input(0);
   const Shape amounts = call.opset() < 11 ? to_shape(call.integers("pads")) : sizes_in(call, 1);
-  const std::vector<int> axes = resolve_axes(call.has_input(3) ? integers_in(call, 3) : axis_range(0, x.rank()), x.rank());
-  require(amounts.size() == 2 * axes.size(), "pads is {}, but must have two entries for each of {} axes", amounts, axes.size());
+  const std::vector<int> axes =
+      resolve_axes(call.has_input(3) ? integers_in(call, 3) : axis_range(0, x.rank()), x.rank());
+  require(amounts.size() == 2 * axes.size(), "pads is {}, but must have two entries for each of {} axes", amounts,
+          axes.size());
   Shape before(x.rank()), after(x.rank());
   for (size_t entry = 0; entry < axes.size(); ++entry) {
     before[axes[entry]] = amounts[entry];
@@ -117,7 +121,9 @@ Tensor center_crop_pad(Call& call) {
 
 Tensor shape_node(Call& call) {
   const Shape& shape = call.input(0).shape();
-  const auto bound = [rank = std::ssize(shape)](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
+  const auto bound = [rank = std::ssize(shape)](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
   const int64_t start = bound(call.integer("start", 0)), end = bound(call.integer("end", std::ssize(shape)));
   return integer_vector(call.builder, part_of(shape, start, std::max(start, end)));
 }
@@ -148,7 +154,8 @@ void add_view_operators(OperatorTable& table) {
     return space_to_depth(call.input(0), Integers(2, call.integer("blocksize")), block_order(call));
   });
   add(table, "Shape", shape_node);
-  add(table, "Size", [](Call& call) { return reshape(integer_vector(call.builder, {product(call.input(0).shape())}), {}); });
+  add(table, "Size",
+      [](Call& call) { return reshape(integer_vector(call.builder, {product(call.input(0).shape())}), {}); });
 }
 
 }  // namespace marquet::core::onnx
