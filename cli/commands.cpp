@@ -134,7 +134,9 @@ int verify(const Arguments& arguments) {
 }
 
 int compile(const Arguments& arguments) {
-  Engine(arguments.device).package(arguments.model, arguments.output, arguments.options);
+  Engine(arguments.device).package(arguments.model, arguments.output, arguments.options, [&](const Program& program) {
+    if (!arguments.inputs.empty()) program.run(read_inputs(program, arguments)).outputs();
+  });
   return 0;
 }
 

@@ -88,7 +88,7 @@ int dispatch(std::span<char*> words) {
   const auto add = [&](const char* name, const char* purpose, int (*function)(const Arguments&)) -> CLI::App& {
     CLI::App& command = *app.add_subcommand(name, purpose)->callback([&chosen, function] { chosen = function; });
     if (function != list_devices) add_model_options(command, arguments);
-    if (function != list_devices && function != compile) add_input_options(command, arguments);
+    if (function != list_devices) add_input_options(command, arguments);
     return command;
   };
 

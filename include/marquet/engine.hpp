@@ -25,6 +25,9 @@ struct Options {
   /// For debugging: passes to leave out, and a folder for the graph after each pass and for the kernel sources.
   std::vector<std::string> skipped_passes = {};
   std::string dump_folder = {};
+  /// For each input named here, the output that is its value at the next run, such as a decoder's key-value cache.
+  /// The value stays on the device, grows in place, and is not returned. The input may be given, to set it.
+  std::map<std::string, std::string> keep = {};
 };
 
 struct DeviceInfo {
@@ -55,8 +58,10 @@ class MARQUET_API Engine {
   Program load(const std::string& path, const Options& options = {}) const;
   Program load_bytes(std::string_view contents, const Options& options = {}) const;
   Program compile(const Builder& builder, const Options& options = {}) const;
-  /// Compiles a model file, and writes a .marquet file that loads without compiling.
-  void package(const std::string& path, const std::string& destination, const Options& options = {}) const;
+  /// Compiles a model file, and writes a .marquet file that loads without compiling. If the model has free sizes or
+  /// control flow, `warm_up` should run it on typical inputs: the file holds the kernels that those runs need.
+  void package(const std::string& path, const std::string& destination, const Options& options = {},
+               const std::function<void(const Program&)>& warm_up = {}) const;
 
   /// New memory on the device, filled with zeros.
   Memory allocate(const Layout& layout) const;

@@ -1,3 +1,4 @@
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -50,7 +51,7 @@ void bind_engine(nb::module_& module) {
           "__init__",
           [](Options* self, std::string_view precision, int threads, bool tune, bool optimize,
              decltype(Options::shapes) shapes, int64_t memory_limit, std::vector<std::string> skipped_passes,
-             std::string dump_folder) {
+             std::string dump_folder, decltype(Options::keep) keep) {
             new (self) Options{precision_from_name(precision),
                                threads,
                                tune,
@@ -58,10 +59,11 @@ void bind_engine(nb::module_& module) {
                                std::move(shapes),
                                memory_limit,
                                std::move(skipped_passes),
-                               std::move(dump_folder)};
+                               std::move(dump_folder),
+                               std::move(keep)};
           },
           "precision"_a, "threads"_a, "tune"_a, "optimize"_a, "shapes"_a, "memory_limit"_a, "skipped_passes"_a,
-          "dump_folder"_a);
+          "dump_folder"_a, "keep"_a);
 
   nb::class_<Engine>(module, "Engine", "A device, or a list of them in order of preference.")
       .def(nb::init<std::string_view>(), "device"_a = "auto", Unlocked())

@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     memory_limit: int | None  # The most bytes that the weights and one run's tensors may take.
     skipped_passes: Sequence[str]
     dump_folder: Path  # For the graph after each pass, and for kernel sources.
+    keep: Mapping[str, str]  # From inputs to the outputs that are their next values, such as a key-value cache.
 
 
 class _Builder(Protocol):
@@ -119,6 +120,7 @@ def _native_options(options: Options) -> _native.Options:
         options.get("memory_limit") or 0,
         options.get("skipped_passes", ()),
         os.fspath(options.get("dump_folder", "")),
+        dict(options.get("keep", {})),
     )
 
 
@@ -138,6 +140,22 @@ def load(model: Path | bytes | _Builder, device: str | Engine = "auto", **option
     return Model(model._compile(engine, settings))
 
 
-def compile(model: Path, destination: Path, device: str | Engine = "auto", **options: Unpack[Options]) -> None:
-    """Compiles a model file, and writes a .marquet file that loads without compiling."""
-    _native.package(_engine(device), os.fspath(model), os.fspath(destination), _native_options(options))
+def compile(
+    model: Path,
+    destination: Path,
+    device: str | Engine = "auto",
+    *,
+    samples: Iterable[Tensors] = (),
+    **options: Unpack[Options],
+) -> None:
+    """Compiles a model file, and writes a .marquet file that loads without compiling.
+
+    If the model has free sizes or control flow, the file holds the kernels that the inputs in `samples` need.
+    """
+
+    def warm_up(program: _native.Program) -> None:
+        loaded = Model(program)
+        for inputs in samples:
+            loaded.run(inputs)
+
+    _native.package(_engine(device), os.fspath(model), os.fspath(destination), _native_options(options), warm_up)

@@ -14,6 +14,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "base/carried_entries.hpp"
+
 namespace marquet::core {
 namespace {
 
@@ -88,7 +90,22 @@ DiskCache::DiskCache() : DiskCache(default_folder(), default_capacity) {}
 DiskCache::DiskCache(const fs::path& folder, uint64_t capacity)
     : folder_(folder.empty() ? folder : folder / "marquet-kernels"), capacity_(capacity) {}
 
+DiskCache DiskCache::carrying(std::shared_ptr<CarriedEntries> entries) const {
+  DiskCache cache = *this;
+  cache.carried_ = std::move(entries);
+  return cache;
+}
+
+bool DiskCache::gathers() const { return carried_ && carried_->gathers(); }
+
 std::optional<std::string> DiskCache::find(std::string_view key) const {
+  std::optional<std::string> value = carried_ ? carried_->find(digest(key)) : std::nullopt;
+  if (!value) value = read(key);
+  if (value && carried_) carried_->add(digest(key), *value);
+  return value;
+}
+
+std::optional<std::string> DiskCache::read(std::string_view key) const {
   if (folder_.empty()) return {};
   const int descriptor = open(entry_path(folder_, key).c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
   const File file(fdopen(descriptor, "rb"), std::fclose);
@@ -106,6 +123,7 @@ std::optional<std::string> DiskCache::find(std::string_view key) const {
 }
 
 void DiskCache::store(std::string_view key, std::string_view value) const {
+  if (carried_) carried_->add(digest(key), value);
   if (folder_.empty() || digest_length + value.size() > capacity_ / shards) return;
   const fs::path path = entry_path(folder_, key);
   std::error_code error;

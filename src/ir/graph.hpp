@@ -14,6 +14,8 @@ struct Value {
   std::optional<Arrangement> arrangement = {};
   bool narrowed = false;  // An f32 value that the `precision` option stores as f16 or bf16.
   std::string name = {};  // For reports only.
+  Shape room = {};        // If set, this input or output is the first corner of a row-major buffer of that shape.
+  int grows_from = -1;    // Of an output: the input that it begins with, and whose memory every run gives it.
 };
 
 // Straight-line work on tensors. Each value is written by one node, and nodes are in an order that can run.

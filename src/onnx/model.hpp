@@ -6,6 +6,10 @@
 
 #include "ir/layout.hpp"
 
+namespace marquet::core {
+class CarriedEntries;
+}
+
 // A model as its author wrote it: read from a file, or recorded by the public builder.
 namespace marquet::core::onnx {
 
@@ -45,6 +49,7 @@ struct Model {
   std::string label;  // What messages call it, such as the file's path.
   Graph graph;
   std::map<std::string, std::string> metadata;
+  std::shared_ptr<CarriedEntries> compiled = {};  // The kernels of a .marquet file.
 };
 
 }  // namespace marquet::core::onnx

@@ -1,5 +1,6 @@
 #include "onnx/reader.hpp"
 
+#include "base/carried_entries.hpp"
 #include "base/context.hpp"
 #include "onnx/graph_reader.hpp"
 #include "onnx/package.hpp"
@@ -33,14 +34,17 @@ std::map<std::string, std::string> read_header(const wire::Message& model) {
 Model read_source(Source source, const std::optional<std::filesystem::path>& path, const std::string& label) {
   refuse_other_formats(source.bytes);
   std::optional<Source> weights;
+  std::shared_ptr<CarriedEntries> compiled;
   if (is_package(source.bytes)) {
     const Package package = open_package(source);
     source.bytes = package.model;
     weights = Source{package.weights, source.file};
+    // Kernels are code, which nobody expects a file of another name to bring.
+    if (path && path->extension() == ".marquet") compiled = std::make_shared<CarriedEntries>(package.compiled);
   }
   const wire::Message message(source.bytes);
   TensorReader tensors(source, path, weights);
-  Model model{.label = label, .graph = read_main_graph(message, tensors), .metadata = read_header(message)};
+  Model model{.label = label, .graph = read_main_graph(message, tensors), .metadata = read_header(message), .compiled = compiled};
   for (const std::string_view entry : message.all(wire::model::metadata)) {
     model.metadata[wire::Message(entry).text(wire::entry::key)] = wire::Message(entry).text(wire::entry::value);
   }

@@ -5,6 +5,7 @@
 #include <protozero/pbf_writer.hpp>
 #include <utility>
 
+#include "base/carried_entries.hpp"
 #include "base/context.hpp"
 #include "onnx/package.hpp"
 #include "onnx/type_codes.hpp"
@@ -220,7 +221,7 @@ void write_model(const Model& model, const std::filesystem::path& path) { write_
 void write_package(const Model& model, const std::filesystem::path& path) {
   ModelWriter writer(true);
   const std::string message = with_context(model.label, [&] { return writer.write(model); });
-  save_package(path, message, writer.weights(), {});
+  save_package(path, message, writer.weights(), model.compiled ? model.compiled->serialize() : "");
 }
 
 }  // namespace marquet::core::onnx

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "base/disk_cache.hpp"
 #include "plan/plan.hpp"
 
 namespace marquet::core {
@@ -19,6 +20,7 @@ struct KernelTime {
 
 struct Run {
   std::span<const int64_t> symbols;
+  // An input that an output grows from has that output's address, and may have no buffer in the plan.
   // By port, aligned to their element size. The back end moves host memory to and from the device itself.
   std::span<const Address> inputs, outputs;
   void* queue = nullptr;                       // The caller's CUstream or cl_command_queue, to run in its order.
@@ -39,10 +41,18 @@ class Executable {
   Summary summary;
 };
 
+class WeightPool;
+
 struct CompileOptions {
   int threads = 0;  // 0 stands for all usable cores.
   bool tune = false;
-  std::string dump_folder = {};  // If set, generated kernel sources are written there.
+  std::string dump_folder = {};   // If set, generated kernel sources are written there.
+  DiskCache cache = {};           // For compiled kernels and the tuner's choices.
+  WeightPool* weights = nullptr;  // Null if the model is compiled only once.
+
+  // A back end passes each weight through this, as it will keep it. `keep` uploads the bytes, or returns their owner.
+  std::shared_ptr<void> share(std::span<const std::byte> bytes,
+                              const std::function<std::shared_ptr<void>()>& keep) const;
 };
 
 // A back end's view of one device. Safe to call from many threads.

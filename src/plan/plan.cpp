@@ -61,6 +61,7 @@ class Planner {
 
   Layout choose_layout(int number, Type type) const {
     const Value& value = graph_.values[number];
+    if (!value.room.empty()) return Layout::of(value.room);
     if (value.arrangement || value.constant || value.shape.empty() || !target_.optimizes)
       return Layout::of(value.shape, value.arrangement.value_or(Arrangement{}));
     const auto [axis, multiplied] = innermost_[number];

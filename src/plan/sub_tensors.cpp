@@ -93,6 +93,12 @@ class Placer {
     return true;
   }
 
+  // Whether the first part is an input that an output grows from, in the same memory.
+  bool is_there_already(const Concat& concat) const {
+    return graph_.values[result_.roots[concat.whole]].grows_from == concat.parts[0] &&
+           std::ranges::all_of(result_.origins[concat.whole], [](Expr position) { return position == 0; });
+  }
+
   void place_parts(Concat& concat) {
     const std::vector<Index> origins = part_origins(concat);
     if (obstacle(concat.whole).empty() && are_adjacent(concat, origins)) {
@@ -100,7 +106,7 @@ class Placer {
       return;
     }
     for (size_t n = 0; n < origins.size(); ++n) {
-      const std::string why_not = obstacle(concat.parts[n]);
+      const std::string why_not = n == 0 && is_there_already(concat) ? "" : obstacle(concat.parts[n]);
       concat.parts[n] = place(concat.parts[n], concat.whole, origins[n],
                               why_not.empty() ? "" : "a part of a concat cannot be written in place: " + why_not);
     }

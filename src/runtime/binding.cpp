@@ -88,7 +88,14 @@ void Program::State::run(const std::vector<Memory>& given, std::vector<Memory>& 
   for (size_t n = 0; n < inputs.size(); ++n) read[input_numbers[n]] = bind(given[n], inputs[n], *this, "input");
   for (size_t n = 0; n < outputs.size(); ++n)
     written[output_numbers[n]] = bind(results[n], outputs[n], *this, "output");
-  for (size_t n = 0; n < kept.size(); ++n) read[kept[n].input] = kept_values[n];
+  const std::vector<core::KeptPorts>& kept = interpreter.kept();
+  for (size_t n = 0; n < kept.size(); ++n) {
+    Datum& value = read[kept[n].input];
+    // The caller may change its tensor after the run, and the model may keep it as it is.
+    if (auto* tensor = std::get_if<DeviceArray>(&value))
+      *tensor = tensor->copy_to(engine.state().devices.front().device);
+    if (value.index() == 0) value = kept_values[n];
+  }
 
   run_options.outputs_on_device = std::ranges::any_of(given, is_on_device);
   interpreter.run(read, written, run_options);

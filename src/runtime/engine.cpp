@@ -1,9 +1,11 @@
 #include <marquet/tools.hpp>
 
+#include "base/carried_entries.hpp"
 #include "base/file.hpp"
 #include "onnx/reader.hpp"
 #include "onnx/writer.hpp"
 #include "runtime/objects.hpp"
+#include "runtime/stored_options.hpp"
 
 namespace marquet {
 
@@ -50,9 +52,13 @@ Program Engine::load_bytes(std::string_view contents, const Options& options) co
   return core::make_program(*this, core::onnx::read_model(copy, contents.size()), options);
 }
 
-void Engine::package(const std::string& path, const std::string& destination, const Options& options) const {
-  const core::onnx::Model model = core::onnx::read_model(path);
-  core::make_program(*this, model, options);
+void Engine::package(const std::string& path, const std::string& destination, const Options& options,
+                     const std::function<void(const Program&)>& warm_up) const {
+  core::onnx::Model model = core::onnx::read_model(path);
+  core::store_options(model, options);
+  model.compiled = std::make_shared<core::CarriedEntries>();
+  const Program program = core::make_program(*this, model, options);
+  if (warm_up) warm_up(program);
   core::onnx::write_package(model, destination);
 }
 

@@ -13,11 +13,12 @@ using namespace interpreter;  // NOLINT(google-build-using-namespace)
 struct Interpreter::State {
   State(onnx::Model& model, InterpreterOptions options)
       : label(model.label),
+        kept(kept_ports(model)),
         metadata(std::move(model.metadata)),
         inputs(model.graph.inputs),
         outputs(model.graph.outputs),
         needs_driver(std::ranges::any_of(options.devices, &Device::has_own_memory)),
-        compiler(std::move(model.graph), std::move(options)) {
+        compiler(std::move(model.graph), std::move(options), kept) {
     std::map<std::string, int> symbols;
     for (size_t number = 0; number < inputs.size(); ++number) {
       const bool has_default = kind_of(compiler.slots()[compiler.main().inputs[number]].initial) != Kind::nothing;
@@ -44,6 +45,17 @@ struct Interpreter::State {
     }
   }
 
+  bool starts_now(size_t input, std::span<const Datum> given) const {
+    return given[input].index() == 0 && input < required_inputs && !inputs[input].is_optional &&
+           compiler.slots()[compiler.main().inputs[input]].kept_output >= 0;
+  }
+
+  Content initial(size_t input, std::span<const Datum> given) const {
+    std::map<std::string_view, int64_t> extents;
+    for (size_t other = 0; other < given.size(); ++other) entrances[other].name_extents(given[other], extents);
+    return entrances[input].initial(extents);
+  }
+
   void run(std::span<const Datum> given, std::span<Datum> results, const RunOptions& options) {
     const ForkGuard guard;
     require(!needs_driver || generation == ForkGuard::generation(),
@@ -53,16 +65,17 @@ struct Interpreter::State {
     const int64_t number = runs.fetch_add(1, std::memory_order_relaxed) + 1;
     Execution execution(compiler, options, destinations, number);
     for (size_t input = 0; input < given.size(); ++input) {
-      Content content = entrances[input].admit(given[input]);
+      Content content = starts_now(input, given) ? initial(input, given) : entrances[input].admit(given[input]);
       if (kind_of(content) != Kind::nothing)
         execution.environment.set(compiler.main().inputs[input], std::move(content));
     }
     execution.run(compiler.main());
-    deliver(compiler, execution.environment, results, options);
+    deliver(compiler, execution.environment, given, results, kept, options);
     latest_run.store(number, std::memory_order_relaxed);
   }
 
   std::string label;
+  std::vector<KeptPorts> kept;
   std::map<std::string, std::string> metadata;
   std::vector<onnx::Port> inputs, outputs;
   std::vector<Entrance> entrances;
@@ -81,6 +94,7 @@ Interpreter::Interpreter(onnx::Model model, InterpreterOptions options) {
     for (const std::string& line : unsupported_operators(model)) lines += "\n  " + line;
     require(lines.empty(), "it has operators that are not supported:{}", lines);
     settle_inputs(model.graph, options);
+    options.compile.cache = options.compile.cache.carrying(model.compiled);
     state_ = std::make_unique<State>(model, std::move(options));
     state_->compile_if_fixed();
   });
@@ -91,6 +105,7 @@ Interpreter::~Interpreter() = default;
 const std::string& Interpreter::label() const { return state_->label; }
 const std::map<std::string, std::string>& Interpreter::metadata() const { return state_->metadata; }
 const std::vector<onnx::Port>& Interpreter::inputs() const { return state_->inputs; }
+const std::vector<KeptPorts>& Interpreter::kept() const { return state_->kept; }
 size_t Interpreter::required_inputs() const { return state_->required_inputs; }
 const std::vector<onnx::Port>& Interpreter::outputs() const { return state_->outputs; }
 

@@ -7,6 +7,13 @@
 
 namespace marquet::core {
 
+// A model keeps a value between runs by a metadata entry from this prefix plus an input's name to the name of the
+// output that is its next value. The input starts from its default, or else from zeros.
+inline constexpr std::string_view state_prefix = "marquet.state.";
+struct KeptPorts {
+  size_t input, output;
+};
+
 struct InterpreterOptions {
   // In order of preference. A node goes to the first that can run it.
   std::vector<std::shared_ptr<Device>> devices;
@@ -64,6 +71,8 @@ class Interpreter {
   size_t required_inputs() const;
   // With their true types and extents, if the model was compiled at once.
   const std::vector<onnx::Port>& outputs() const;
+  // Pass what a run gave for such an output to the next run, once, and to nothing else: it may grow in place.
+  const std::vector<KeptPorts>& kept() const;
   // Both throw, listing the names that would work.
   size_t input_number(std::string_view name) const;
   size_t output_number(std::string_view name) const;

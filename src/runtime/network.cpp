@@ -8,7 +8,7 @@ namespace marquet {
 
 struct Network::State {
   explicit State(std::shared_ptr<const Program::State> source)
-      : program(std::move(source)), kept_values(program->kept.size()) {}
+      : program(std::move(source)), kept_values(program->interpreter.kept().size()) {}
 
   void run(const std::vector<Memory>& inputs, std::vector<Memory>& outputs, const RunControl& control) {
     core::RunOptions options{.queue = control.queue, .cancelled = control.cancelled};

@@ -21,11 +21,6 @@ struct Engine::State {
 };
 
 struct Program::State {
-  // A value kept between runs, as the interpreter's ports that read and write it.
-  struct Kept {
-    size_t input, output;
-  };
-
   State(const Engine& engine, core::onnx::Model model, const Options& options);
 
   Engine engine;
@@ -34,11 +29,10 @@ struct Program::State {
   std::map<std::string, std::string> metadata, header;
   std::vector<Port> inputs, outputs;
   std::vector<size_t> input_numbers, output_numbers;  // By port above: the interpreter's number for it.
-  std::vector<Kept> kept;
 
   std::vector<Memory> inputs_by_position(const NamedMemory& named) const;
   std::vector<Memory> outputs_by_position(const NamedMemory& named) const;
-  // `kept_values` has an entry for each of `kept`, which is empty before the first run.
+  // `kept_values` has an entry for each kept pair of ports, which is empty before the first run.
   void run(const std::vector<Memory>& given, std::vector<Memory>& results, std::span<core::Datum> kept_values,
            core::RunOptions run_options) const;
 };
@@ -46,10 +40,6 @@ struct Program::State {
 }  // namespace marquet
 
 namespace marquet::core {
-
-// A model keeps a value between runs by having an input with a default (the initial value), an output (the next
-// value), and a metadata entry from this prefix plus the input's name to the output's name. Callers see neither port.
-inline constexpr std::string_view state_prefix = "marquet.state.";
 
 Program make_program(const Engine& engine, onnx::Model model, const Options& options);
 

@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "onnx/reader.hpp"
 #include "runtime/objects.hpp"
+#include "runtime/stored_options.hpp"
 
 namespace marquet {
 namespace {
@@ -78,22 +79,22 @@ std::vector<Memory> by_position(const Program::State& program, const std::vector
 Program::State::State(const Engine& engine, core::onnx::Model model, const Options& options)
     : engine(engine), options(options), interpreter(std::move(model), interpreter_options(engine, options)) {
   for (const auto& [key, value] : interpreter.metadata()) {
-    if (key.starts_with(core::state_prefix)) {
-      kept.push_back(
-          {interpreter.input_number(key.substr(core::state_prefix.size())), interpreter.output_number(value)});
-    } else if (key.starts_with(core::onnx::header_prefix)) {
+    if (key.starts_with(core::onnx::header_prefix)) {
       header[key.substr(core::onnx::header_prefix.size())] = value;
-    } else {
+    } else if (!key.starts_with(core::state_prefix)) {
       metadata[key] = value;
     }
   }
+  const std::vector<core::KeptPorts>& kept = interpreter.kept();
   for (size_t number = 0; number < interpreter.inputs().size(); ++number) {
-    if (std::ranges::count(kept, number, &Kept::input) > 0) continue;
-    inputs.push_back(public_port(interpreter.inputs()[number], number >= interpreter.required_inputs()));
+    const bool is_kept = std::ranges::count(kept, number, &core::KeptPorts::input) > 0;
+    const bool has_default = number >= interpreter.required_inputs();
+    if (is_kept && has_default) continue;  // It is the model's own state.
+    inputs.push_back(public_port(interpreter.inputs()[number], is_kept || has_default));
     input_numbers.push_back(number);
   }
   for (size_t number = 0; number < interpreter.outputs().size(); ++number) {
-    if (std::ranges::count(kept, number, &Kept::output) > 0) continue;
+    if (std::ranges::count(kept, number, &core::KeptPorts::output) > 0) continue;
     outputs.push_back(public_port(interpreter.outputs()[number], false));
     output_numbers.push_back(number);
   }
@@ -108,7 +109,9 @@ std::vector<Memory> Program::State::outputs_by_position(const NamedMemory& named
 }
 
 Program core::make_program(const Engine& engine, onnx::Model model, const Options& options) {
-  return Program(std::make_shared<const Program::State>(engine, std::move(model), options));
+  store_options(model, {.keep = options.keep});
+  const Options settled = with_stored_options(model, options);
+  return Program(std::make_shared<const Program::State>(engine, std::move(model), settled));
 }
 
 Program::Program(std::shared_ptr<const State> state) : state_(std::move(state)), network_(new_network()) {}

@@ -154,7 +154,7 @@ std::string Program::report() const {
 std::string Program::profile(const NamedMemory& inputs) const {
   std::vector<core::SegmentTime> times;
   std::vector<Memory> outputs;
-  std::vector<core::Datum> initial_state(state_->kept.size());
+  std::vector<core::Datum> initial_state(state_->interpreter.kept().size());
   state_->run(state_->inputs_by_position(inputs), outputs, initial_state, {.profile = &times});
 
   const core::ModelReport compiled = state_->interpreter.report();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/gpu/generate.hpp"
+#include "plan/device.hpp"
 
 namespace marquet::core::gpu {
 
@@ -8,8 +9,8 @@ namespace marquet::core::gpu {
 using Stopwatch = std::function<std::vector<double>(std::span<const Launch>)>;
 
 // The fastest candidate. The choice is kept in the disk cache under `device`, which names the product and its driver.
-// If candidates are timed and `dump_folder` is set, their times are added to tuning.txt there.
+// If candidates are timed and the options name a dump folder, their times are added to tuning.txt there.
 Launch fastest(const std::vector<Candidate>& candidates, std::string_view device, const Stopwatch& stopwatch,
-               const std::string& dump_folder);
+               const CompileOptions& options);
 
 }  // namespace marquet::core::gpu

@@ -13,13 +13,13 @@ namespace marquet::core::opencl {
 namespace {
 
 // Builds each distinct source once.
-void build_all(Context& context, std::span<Step> steps) {
+void build_all(Context& context, std::span<Step> steps, const DiskCache& cache) {
   std::map<std::string_view, std::vector<Step*>> by_source;
   for (Step& step : steps) by_source[step.launch.source].push_back(&step);
   std::vector<std::vector<Step*>> sets;
   for (auto& entry : by_source) sets.push_back(std::move(entry.second));
   parallel_for(std::ssize(sets), [&](int64_t number) {
-    const Program program = context.build(sets[number][0]->launch.source);
+    const Program program = context.build(sets[number][0]->launch.source, cache);
     for (Step* step : sets[number]) step->program = program;
   });
 }
@@ -28,7 +28,7 @@ void build_all(Context& context, std::span<Step> steps) {
 std::vector<double> time_launches(Context& context, const Plan& plan, std::span<const gpu::Launch> launches) {
   std::vector<Step> steps;
   for (const gpu::Launch& launch : launches) steps.push_back({launch});
-  build_all(context, steps);
+  build_all(context, steps, {});
   std::vector<Memory> memory(plan.buffers.size());
   for (const int number : launches[0].buffers) {
     const int64_t bytes = plan.sizes.example(plan.buffers[number].elements) * size_of(plan.buffers[number].type);
@@ -61,16 +61,16 @@ std::vector<Step> compile_steps(Context& context, Plan& plan, const CompileOptio
     if (!options.tune) return gpu::generate(plan, kernel, machine);
     return gpu::fastest(
         gpu::candidates(plan, kernel, machine), context.identity(),
-        [&](std::span<const gpu::Launch> launches) { return time_launches(context, plan, launches); },
-        options.dump_folder);
+        [&](std::span<const gpu::Launch> launches) { return time_launches(context, plan, launches); }, options);
   };
   std::vector<Step> steps;
   for (const Kernel& kernel : plan.kernels) {
     steps.push_back({choose(kernel, context.limits().machine)});
     if (options.dump_folder.empty()) continue;
-    write_atomically(fmt::format("{}/kernel_{:03}.cl", options.dump_folder, steps.size() - 1), steps.back().launch.source);
+    write_atomically(fmt::format("{}/kernel_{:03}.cl", options.dump_folder, steps.size() - 1),
+                     steps.back().launch.source);
   }
-  build_all(context, steps);
+  build_all(context, steps, options.cache);
 
   // Only a built kernel tells whether its registers leave room for all its threads.
   for (size_t number = 0; number < steps.size(); ++number) {
@@ -78,7 +78,7 @@ std::vector<Step> compile_steps(Context& context, Plan& plan, const CompileOptio
     gpu::Machine smaller = context.limits().machine;
     while ((smaller.threads = Launcher(step).most_threads(context.device())) < step.launch.threads) {
       step.launch = choose(plan.kernels[number], smaller);
-      step.program = context.build(step.launch.source);
+      step.program = context.build(step.launch.source, options.cache);
     }
   }
   return steps;

@@ -45,15 +45,15 @@ void apply_environment(Limits& limits) {
 Limits Limits::of(cl_device_id device) {
   const auto bytes = [&](cl_device_info name) { return static_cast<int64_t>(property<cl_ulong>(device, name)); };
   // Larger groups gain little, and many kernels cannot have them. Drivers keep a little local memory for themselves.
-  Limits limits{
-      .machine = {.dialect = gpu::opencl_dialect(),
-                  .units = static_cast<int>(property<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
-                  .threads = static_cast<int>(std::min<size_t>(property<size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE), 256)),
-                  .shared_bytes = std::min<int64_t>(bytes(CL_DEVICE_LOCAL_MEM_SIZE), 49152) - 64},
-      .largest_buffer = bytes(CL_DEVICE_MAX_MEM_ALLOC_SIZE),
-      .memory = bytes(CL_DEVICE_GLOBAL_MEM_SIZE),
-      .has_f64 = property<std::string>(device, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos,
-      .shares_host_memory = property<cl_bool>(device, CL_DEVICE_HOST_UNIFIED_MEMORY) != CL_FALSE};
+  Limits limits{.machine = {.dialect = gpu::opencl_dialect(),
+                            .units = static_cast<int>(property<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
+                            .threads = static_cast<int>(
+                                std::min<size_t>(property<size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE), 256)),
+                            .shared_bytes = std::min<int64_t>(bytes(CL_DEVICE_LOCAL_MEM_SIZE), 49152) - 64},
+                .largest_buffer = bytes(CL_DEVICE_MAX_MEM_ALLOC_SIZE),
+                .memory = bytes(CL_DEVICE_GLOBAL_MEM_SIZE),
+                .has_f64 = property<std::string>(device, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos,
+                .shares_host_memory = property<cl_bool>(device, CL_DEVICE_HOST_UNIFIED_MEMORY) != CL_FALSE};
   apply_environment(limits);
   return limits;
 }
@@ -122,9 +122,10 @@ void Context::clear(cl_mem memory, size_t bytes) const {
   check(api().Finish(transfers_.get()), "clear memory");
 }
 
-Program Context::build(const std::string& source) {
-  if (const std::scoped_lock lock(mutex_); Program known = programs_[source].lock()) return known;
-  const DiskCache cache;
+Program Context::build(const std::string& source, const DiskCache& cache) {
+  if (!cache.gathers()) {
+    if (const std::scoped_lock lock(mutex_); Program known = programs_[source].lock()) return known;
+  }
   const std::string key = identity_ + "\n" + source;
   const std::optional<std::string> binary = cache.find(key);
   Program program = binary ? from_binary(*binary) : nullptr;

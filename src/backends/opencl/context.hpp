@@ -6,6 +6,7 @@
 
 #include "backends/gpu/source.hpp"
 #include "backends/opencl/api.hpp"
+#include "base/disk_cache.hpp"
 
 namespace marquet::core::opencl {
 
@@ -44,7 +45,7 @@ class Context : public std::enable_shared_from_this<Context> {
   void clear(cl_mem memory, size_t bytes) const;
 
   // From memory, from the disk cache, or else from the source. Throws with the compiler's messages.
-  Program build(const std::string& source);
+  Program build(const std::string& source, const DiskCache& cache);
 
  private:
   Program from_binary(const std::string& binary) const;

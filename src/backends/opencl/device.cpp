@@ -71,7 +71,7 @@ class OpenclDevice : public Device {
   }
 
   std::unique_ptr<Executable> compile(Plan& plan, const CompileOptions& options) override {
-    return make_executable(context_, plan, compile_steps(*context_, plan, options));
+    return make_executable(context_, plan, compile_steps(*context_, plan, options), options);
   }
 
   bool has_own_memory() const override { return true; }

@@ -20,7 +20,8 @@ std::vector<Slot> share_temporaries(const Plan& plan, const std::vector<Step>& s
   }
   std::multimap<int64_t, int, std::greater<>> largest_first;
   for (const auto& [buffer, lifetime] : lifetimes) {
-    largest_first.emplace(plan.sizes.example(plan.buffers[buffer].elements) * size_of(plan.buffers[buffer].type), buffer);
+    largest_first.emplace(plan.sizes.example(plan.buffers[buffer].elements) * size_of(plan.buffers[buffer].type),
+                          buffer);
   }
   std::vector<Slot> slots;
   std::vector<std::map<size_t, size_t>> busy;  // By slot: from each tenant's last step to its first.
@@ -77,7 +78,7 @@ struct Instance {
 
 class OpenclExecutable : public Executable {
  public:
-  OpenclExecutable(std::shared_ptr<Context> context, Plan& plan, std::vector<Step> steps)
+  OpenclExecutable(std::shared_ptr<Context> context, Plan& plan, std::vector<Step> steps, const CompileOptions& options)
       : context_(std::move(context)),
         steps_(std::move(steps)),
         slots_(share_temporaries(plan, steps_)),
@@ -89,7 +90,8 @@ class OpenclExecutable : public Executable {
       summary.schedules.push_back(launch.schedule);
       for (const int buffer : launch.buffers) {
         const Buffer::Role role = plan.buffers[buffer].role;
-        if (role == Buffer::constant && !constants_[buffer]) upload_constant(buffer, plan.buffers[buffer].contents);
+        if (role == Buffer::constant && !constants_[buffer])
+          upload_constant(buffer, plan.buffers[buffer].contents, options);
         if (role != Buffer::input && role != Buffer::output) continue;
         if (std::ranges::count(ports_, buffer) == 0) ports_.push_back(buffer);
         if (port_steps_.empty() || port_steps_.back() != number) port_steps_.push_back(number);
@@ -127,9 +129,14 @@ class OpenclExecutable : public Executable {
   }
 
  private:
-  void upload_constant(int buffer, const Array& contents) {
-    constants_[buffer] = context_->allocate(static_cast<int64_t>(contents.bytes()));
-    context_->upload(constants_[buffer].get(), contents.data.get(), contents.bytes());
+  void upload_constant(int buffer, const Array& contents, const CompileOptions& options) {
+    const auto upload = [&] {
+      Memory memory = context_->allocate(static_cast<int64_t>(contents.bytes()));
+      context_->upload(memory.get(), contents.data.get(), contents.bytes());
+      return memory;
+    };
+    constants_[buffer] =
+        std::static_pointer_cast<Memory::element_type>(options.share({contents.data.get(), contents.bytes()}, upload));
     summary.weight_bytes += static_cast<int64_t>(contents.bytes());
   }
 
@@ -144,7 +151,8 @@ class OpenclExecutable : public Executable {
   // Whether kernels can work on the caller's host memory itself. OpenCL leaves two buffers over one place undefined.
   bool is_shared(int buffer, const Run& run) const {
     void* host = address_of(buffer, run).handle;
-    return context_->limits().shares_host_memory && std::bit_cast<uintptr_t>(host) % 16 == 0 && bytes_of(buffer, run) > 0 &&
+    return context_->limits().shares_host_memory && std::bit_cast<uintptr_t>(host) % 16 == 0 &&
+           bytes_of(buffer, run) > 0 &&
            std::ranges::count_if(ports_, [&](int other) { return address_of(other, run).handle == host; }) == 1;
   }
 
@@ -248,8 +256,8 @@ class OpenclExecutable : public Executable {
     for (size_t step = 0; step < events.size(); ++step) {
       const Interval interval = interval_of(events[step].get());
       const cl_ulong start = interval.start_nanoseconds - interval_of(events[0].get()).start_nanoseconds;
-      run.profile->push_back(
-          {static_cast<int>(step), 1e-9 * static_cast<double>(start), 1e-9 * static_cast<double>(interval.nanoseconds)});
+      run.profile->push_back({static_cast<int>(step), 1e-9 * static_cast<double>(start),
+                              1e-9 * static_cast<double>(interval.nanoseconds)});
     }
   }
 
@@ -267,8 +275,9 @@ class OpenclExecutable : public Executable {
 
 }  // namespace
 
-std::unique_ptr<Executable> make_executable(std::shared_ptr<Context> context, Plan& plan, std::vector<Step> steps) {
-  return std::make_unique<OpenclExecutable>(std::move(context), plan, std::move(steps));
+std::unique_ptr<Executable> make_executable(std::shared_ptr<Context> context, Plan& plan, std::vector<Step> steps,
+                                            const CompileOptions& options) {
+  return std::make_unique<OpenclExecutable>(std::move(context), plan, std::move(steps), options);
 }
 
 }  // namespace marquet::core::opencl

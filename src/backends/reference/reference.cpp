@@ -1,8 +1,6 @@
 // The oracle for the other back ends: the plain evaluator over the graph as it was written.
 
-#include <algorithm>
 #include <chrono>
-#include <utility>
 
 #include "backends/backends.hpp"
 #include "plan/arena.hpp"
@@ -12,15 +10,15 @@ namespace {
 
 class ReferenceExecutable final : public Executable {
  public:
-  explicit ReferenceExecutable(const Plan& plan) : plan_(plan) {
+  ReferenceExecutable(const Plan& plan, const CompileOptions& options) : plan_(plan) {
     summary.launches = std::ssize(plan.kernels);
     summary.schedules.assign(plan.kernels.size(), "plain evaluator");
     for (Buffer& buffer : plan_.buffers) {
       if (buffer.role != Buffer::constant) continue;
-      // The constants may lie in a mapped file, which can change after loading.
-      const Array source = std::exchange(buffer.contents, Array::allocate(buffer.type, buffer.contents.shape));
-      std::copy_n(source.data.get(), source.bytes(), buffer.contents.data.get());
-      summary.weight_bytes += static_cast<int64_t>(source.bytes());
+      Array& weights = buffer.contents;
+      weights.data = std::static_pointer_cast<std::byte>(
+          options.share({weights.data.get(), weights.bytes()}, [&] { return weights.data; }));
+      summary.weight_bytes += static_cast<int64_t>(weights.bytes());
     }
   }
 
@@ -59,8 +57,8 @@ class ReferenceDevice final : public Device {
   std::string name() const override { return "reference"; }
   std::string description() const override { return "plain evaluator, for checking answers"; }
   Target target() const override { return {.optimizes = false}; }
-  std::unique_ptr<Executable> compile(Plan& plan, const CompileOptions& /*options*/) override {
-    return std::make_unique<ReferenceExecutable>(plan);
+  std::unique_ptr<Executable> compile(Plan& plan, const CompileOptions& options) override {
+    return std::make_unique<ReferenceExecutable>(plan, options);
   }
 };
 

@@ -13,7 +13,7 @@ using Clock = std::chrono::steady_clock;
 int64_t weight_bytes_of(const SegmentCache& cache) {
   int64_t total = 0;
   if (const auto segments = cache.segments()) {
-    for (const auto& segment : *segments) total += segment->report.summary.weight_bytes;
+    for (const auto& segment : *segments) total += segment->own_weight_bytes;
   }
   return total;
 }
@@ -56,11 +56,15 @@ void add_to_report(const Routine& routine, int64_t run, ModelReport& report) {
 
 }  // namespace
 
-Compiler::Compiler(onnx::Graph graph, InterpreterOptions options)
+Compiler::Compiler(onnx::Graph graph, InterpreterOptions options, std::span<const KeptPorts> kept)
     : graph_(std::move(graph)),
       options_(std::move(options)),
       main_(prepare(graph_, slots_)),
       weight_bytes_(weight_bytes_of(slots_)) {
+  for (const auto [input, output] : kept) {
+    slots_[main_.inputs[input]].kept_output = static_cast<int>(output);
+    slots_[main_.outputs[output]].kept_input = main_.inputs[input];
+  }
   check_memory(0);
 }
 
@@ -71,7 +75,7 @@ void Compiler::check_memory(int64_t bytes) const {
           options_.memory_limit);
 }
 
-void Compiler::compile(Lowered lowered, SegmentCache& cache) {
+void Compiler::compile(Lowered lowered, SegmentCache& cache, bool is_only_segment) {
   const auto start = Clock::now();
   Segment& segment = *lowered.segment;
   SegmentReport& report = segment.report;
@@ -85,15 +89,20 @@ void Compiler::compile(Lowered lowered, SegmentCache& cache) {
     report.arena_bytes = pack_arena(report.plan, report.plan.sizes.examples()).bytes;
     report.copied_bytes = copied_bytes_of(report.plan);
     check_memory(report.arena_bytes);
-    segment.executable = segment.device->compile(report.plan, options_.compile);
+    WeightPool& pool = pools_[segment.device.get()];
+    CompileOptions compile_options = options_.compile;
+    compile_options.weights = is_only_segment ? nullptr : &pool;
+    const int64_t saved_before = pool.saved_bytes();
+    segment.executable = segment.device->compile(report.plan, compile_options);
     report.summary = segment.executable->summary;
+    segment.own_weight_bytes = std::max<int64_t>(0, report.summary.weight_bytes - (pool.saved_bytes() - saved_before));
     for (Buffer& buffer : report.plan.buffers) buffer.contents.data.reset();
     report.compile_seconds = std::chrono::duration<double>(Clock::now() - start).count();
     compile_seconds_ += report.compile_seconds;
     ++compilations_;
   }
   const int64_t before = weight_bytes_of(cache);
-  check_memory(report.summary.weight_bytes);
+  check_memory(segment.own_weight_bytes);
   cache.add(std::move(lowered.segment));
   weight_bytes_ += weight_bytes_of(cache) - before;
 }
@@ -126,7 +135,7 @@ std::shared_ptr<const Segment> Compiler::compile_ahead(const Environment& enviro
   const bool may_overflow = options_.plan.precision != f32 && segment->device->target().stores_narrow;
   // Done before compiling, so that each weight is freed as soon as the back end has packed it.
   if (is_whole && !may_overflow) drop_source();
-  compile(std::move(lowered), main_.caches[0]);
+  compile(std::move(lowered), main_.caches[0], is_whole && !may_overflow);
   return is_whole ? segment : nullptr;
 }
 

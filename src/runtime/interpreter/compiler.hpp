@@ -1,5 +1,6 @@
 #pragma once
 
+#include "plan/weight_pool.hpp"
 #include "runtime/interpreter/lowering.hpp"
 
 namespace marquet::core::interpreter {
@@ -7,7 +8,7 @@ namespace marquet::core::interpreter {
 // A model ready to run, which compiles its segments as runs come to need them. Safe to call from many threads.
 class Compiler {
  public:
-  Compiler(onnx::Graph graph, InterpreterOptions options);
+  Compiler(onnx::Graph graph, InterpreterOptions options, std::span<const KeptPorts> kept);
 
   const InterpreterOptions& options() const { return options_; }
   const std::vector<Slot>& slots() const { return slots_; }
@@ -25,7 +26,7 @@ class Compiler {
   ModelReport report(int64_t run) const;
 
  private:
-  void compile(Lowered lowered, SegmentCache& cache);
+  void compile(Lowered lowered, SegmentCache& cache, bool is_only_segment = false);
   void drop_source();
 
   onnx::Graph graph_;
@@ -34,6 +35,7 @@ class Compiler {
   Routine main_;
 
   std::mutex compiling_;
+  std::map<const Device*, WeightPool> pools_;
   std::atomic<int64_t> weight_bytes_ = 0, compilations_ = 0;
   std::atomic<double> compile_seconds_ = 0;
 };

@@ -134,7 +134,8 @@ Held Execution::place_output(const Segment& segment, const Segment::Output& outp
                       compiler_.slots()[compiler_.main().outputs[output.model_output]].name);
     if (!given->device || given->device == segment.device) return {*given, output.shape};
   }
-  const bool stays_on_device = is_returned ? options_.outputs_on_device : !is_for_the_host(output.type, shape);
+  const bool stays_on_device =
+      is_returned && !output.is_kept ? options_.outputs_on_device : !is_for_the_host(output.type, shape);
   Held tensor{DeviceArray::allocate(output.type, std::move(shape), stays_on_device ? segment.device : nullptr),
               output.shape};
   // No kernel writes the padding, which would otherwise show whatever the memory held before.
@@ -149,19 +150,28 @@ Fault Execution::launch(const Match& match, std::vector<Held>& outputs) const {
   if (compiler_.options().memory_limit > 0) check_memory(match);
 
   const size_t input_count = segment.signature.ports.size();
-  std::vector<Address> addresses;
-  addresses.reserve(input_count + segment.outputs.size());
-  std::vector<Array> fetched;  // From other devices.
-  for (const int number : segment.signature.ports) {
-    const Held& tensor = *match.tensors[number];
-    const bool is_reachable = !tensor.device || tensor.device == segment.device;
-    addresses.push_back(is_reachable ? tensor.address() : Address{fetched.emplace_back(tensor.to_host()).data.get()});
+  std::vector<Address> addresses(input_count + segment.outputs.size());
+  std::vector<DeviceArray> moved;  // From other devices, or into another room.
+  outputs.assign(segment.outputs.size(), {});
+  for (const Signature::Roomy& roomy : segment.signature.rooms) {
+    const Held& tensor = *match.tensors[segment.signature.ports[roomy.port]];
+    const DeviceArray& placed =
+        moved.emplace_back(tensor.with_room({roomy.axis, match.symbols[roomy.symbol]}, segment.device));
+    addresses[roomy.port] = placed.address();
+    if (roomy.output < 0) continue;
+    outputs[roomy.output] = {placed, segment.outputs[roomy.output].shape};
+    outputs[roomy.output].shape = evaluate(*segment.outputs[roomy.output].shape, match.symbols);
   }
-  outputs.clear();
-  outputs.reserve(segment.outputs.size());
-  for (const Segment::Output& output : segment.outputs) {
-    addresses.push_back(
-        outputs.emplace_back(place_output(segment, output, evaluate(*output.shape, match.symbols))).address());
+  for (size_t port = 0; port < input_count; ++port) {
+    if (addresses[port].handle != nullptr) continue;
+    const Held& tensor = *match.tensors[segment.signature.ports[port]];
+    const bool is_reachable = tensor.room.axis < 0 && (!tensor.device || tensor.device == segment.device);
+    addresses[port] = is_reachable ? tensor.address() : moved.emplace_back(tensor.with_room({}, nullptr)).address();
+  }
+  for (size_t port = 0; port < outputs.size(); ++port) {
+    const Segment::Output& output = segment.outputs[port];
+    if (!outputs[port].memory) outputs[port] = place_output(segment, output, evaluate(*output.shape, match.symbols));
+    addresses[input_count + port] = outputs[port].address();
   }
 
   Run run{match.symbols, std::span(addresses).first(input_count), std::span(addresses).subspan(input_count)};

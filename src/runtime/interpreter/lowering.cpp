@@ -7,6 +7,7 @@
 #include "onnx/limits.hpp"
 #include "onnx/order.hpp"
 #include "runtime/interpreter/placement.hpp"
+#include "runtime/interpreter/rooms.hpp"
 
 namespace marquet::core::interpreter {
 namespace {
@@ -63,7 +64,9 @@ class Lowering {
       }
     }
     segment_->signature.uses = builder_.input_uses();
-    return {segment_, builder_.finish()};
+    Graph graph = builder_.finish();
+    plan_rooms(*segment_, graph, slots_, environment_);
+    return {segment_, std::move(graph)};
   }
 
  private:
@@ -158,9 +161,7 @@ class Lowering {
     const Tensor tensor = builder_.input(held.type, shape, slots_[slot].arrangement, [&held] {
       if (!held.memory && held.bytes() > 0) throw NeedsData();
       // The segment may keep these elements, and the caller may change its own.
-      const DeviceArray copy = DeviceArray::allocate(held.type, held.shape, nullptr);
-      copy.copy_from(held);
-      return copy.to_host();
+      return held.copy_to(nullptr).to_host();
     });
     signature.ports.push_back(number);
     if (slots_[slot].arrangement == Arrangement()) sources_[tensor.value()] = {Segment::Source::environment, number};
@@ -188,11 +189,18 @@ class Lowering {
     return {extent, symbol};
   }
 
+  // Whether a kept output is its own input, as the encoder's keys are in a decoder.
+  bool stays_as_it_is(int slot) const {
+    const auto input = items_.find(slots_[slot].kept_input);
+    return input != items_.end() && std::ranges::equal(tensors_of(input->second), tensors_of(items_.at(slot)), {},
+                                                       &Tensor::value, &Tensor::value);
+  }
+
   void export_slot(int slot) {
     const Item& item = items_.at(slot);
     Segment::Write write{slot, static_cast<Kind>(item.index())};
     // What the caller receives must be memory of its own, and is best written there at once.
-    const bool is_returned = slots_[slot].output >= 0 && write.kind == Kind::tensor;
+    const bool is_returned = slots_[slot].output >= 0 && write.kind == Kind::tensor && !stays_as_it_is(slot);
     for (const Tensor tensor : tensors_of(item)) {
       write.sources.push_back(is_returned ? add_output(tensor, slots_[slot]) : source_of(tensor));
     }
@@ -210,7 +218,8 @@ class Lowering {
     const bool has_arrangement = slot.arrangement != Arrangement();
     const Shape shape = has_arrangement ? Shape{Layout::of(tensor.shape(), slot.arrangement).size} : tensor.shape();
     builder_.output(tensor, slot.arrangement);
-    segment_->outputs.push_back({tensor.type(), std::make_shared<const Shape>(shape), has_arrangement, slot.output});
+    segment_->outputs.push_back(
+        {tensor.type(), std::make_shared<const Shape>(shape), has_arrangement, slot.output, slot.kept_input >= 0});
     return {Segment::Source::output, static_cast<int>(segment_->outputs.size()) - 1};
   }
 

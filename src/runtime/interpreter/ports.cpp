@@ -40,10 +40,8 @@ bool overlap(const DeviceArray& tensor, const Datum& datum) {
 
 // A result may be an input, a weight or another result, and the caller is free to change what it receives.
 void make_private(DeviceArray& tensor, const std::shared_ptr<Device>& device) {
-  if (tensor.memory.use_count() == 1 && tensor.device == device) return;
-  DeviceArray copy = DeviceArray::allocate(tensor.type, tensor.shape, device);
-  copy.copy_from(tensor);
-  tensor = std::move(copy);
+  if (tensor.memory.use_count() == 1 && tensor.device == device && tensor.room.axis < 0) return;
+  tensor = tensor.copy_to(device);
 }
 
 }  // namespace
@@ -56,16 +54,30 @@ size_t port_number(const std::vector<onnx::Port>& ports, std::string_view role, 
   fail("there is no {} named \"{}\"; the model has {}", role, name, names.empty() ? "none" : names);
 }
 
+void fix_input(onnx::Graph& graph, std::string_view name, const Integers& shape) {
+  onnx::Port& port = graph.inputs[port_number(graph.inputs, "input", name)];
+  require(fits(port, shape) && std::ranges::all_of(shape, [](int64_t extent) { return extent >= 0; }),
+          "input \"{}\" has shape {}, so it cannot be fixed at {}", name, shape_text(port), shape);
+  const std::vector<onnx::Dimension> declared = port.shape.value_or(std::vector<onnx::Dimension>(shape.size()));
+  port.shape.emplace();
+  for (size_t axis = 0; axis < shape.size(); ++axis) port.shape->push_back({shape[axis], declared[axis].symbol});
+}
+
 void settle_inputs(onnx::Graph& graph, const InterpreterOptions& options) {
   std::ranges::stable_partition(graph.inputs,
                                 [&](const onnx::Port& port) { return !graph.initializers.contains(port.name); });
-  for (const auto& [name, shape] : options.shapes) {
-    onnx::Port& port = graph.inputs[port_number(graph.inputs, "input", name)];
-    require(fits(port, shape) && std::ranges::all_of(shape, [](int64_t extent) { return extent >= 0; }),
-            "input \"{}\" has shape {}, so it cannot be fixed at {}", name, shape_text(port), shape);
-    port.shape.emplace();
-    for (const int64_t extent : shape) port.shape->push_back({extent});
+  for (const auto& [name, shape] : options.shapes) fix_input(graph, name, shape);
+}
+
+std::vector<KeptPorts> kept_ports(const onnx::Model& model) {
+  std::vector<KeptPorts> kept;
+  for (const auto& [key, name] : model.metadata) {
+    if (!key.starts_with(state_prefix)) continue;
+    const size_t output = port_number(model.graph.outputs, "output", name);
+    require(std::ranges::count(kept, output, &KeptPorts::output) == 0, "output \"{}\" is kept for two inputs", name);
+    kept.push_back({port_number(model.graph.inputs, "input", key.substr(state_prefix.size())), output});
   }
+  return kept;
 }
 
 Entrance::Entrance(const onnx::Port& port, bool has_default, std::map<std::string, int>& symbols)
@@ -125,6 +137,27 @@ Content Entrance::admit(const Datum& datum) const {
   return {};
 }
 
+void Entrance::name_extents(const Datum& datum, std::map<std::string_view, int64_t>& extents) const {
+  const auto* tensor = std::get_if<DeviceArray>(&datum);
+  if (tensor == nullptr || !port_.shape || port_.shape->size() != tensor->shape.size()) return;
+  for (size_t axis = 0; axis < tensor->shape.size(); ++axis) {
+    if (const std::string& name = (*port_.shape)[axis].symbol; !name.empty()) extents[name] = tensor->shape[axis];
+  }
+}
+
+Held Entrance::initial(const std::map<std::string_view, int64_t>& extents) const {
+  Integers shape;
+  for (const auto& [extent, name] : port_.shape.value_or(std::vector<onnx::Dimension>())) {
+    shape.push_back(extent >= 0 ? extent : extents.contains(name) ? extents.at(name) : 0);
+  }
+  require(port_.shape && !port_.is_sequence && std::ranges::count(shape, 0) <= 1,
+          "input \"{}\" is kept, but the other inputs do not tell its first shape, {}; give it for the first run",
+          port_.name, shape_text(port_));
+  const Array zeros = Array::allocate(port_.type, flat_shape_.value_or(shape));
+  std::fill_n(zeros.data.get(), zeros.bytes(), std::byte{});
+  return admit(DeviceArray::of(zeros));
+}
+
 std::optional<Held> Entrance::placeholder() const {
   if (!fixed_shape_ || port_.is_sequence || port_.is_optional) return {};
   return Held{{port_.type, *fixed_shape_}, pattern_};
@@ -142,7 +175,8 @@ std::vector<const DeviceArray*> direct_destinations(std::span<const Datum> input
   return destinations;
 }
 
-void deliver(const Compiler& compiler, Environment& environment, std::span<Datum> outputs, const RunOptions& options) {
+void deliver(const Compiler& compiler, Environment& environment, std::span<const Datum> inputs,
+             std::span<Datum> outputs, std::span<const KeptPorts> kept, const RunOptions& options) {
   const std::vector<int>& slots = compiler.main().outputs;
   std::vector<Content> results;
   results.reserve(slots.size());
@@ -155,8 +189,17 @@ void deliver(const Compiler& compiler, Environment& environment, std::span<Datum
 
   const std::shared_ptr<Device>& preferred = compiler.options().devices.front();
   const auto device = options.outputs_on_device && preferred->has_own_memory() ? preferred : nullptr;
+  // A kept value stays where it is, provided that nothing else can reach it.
+  std::vector<bool> stays(kept.empty() ? 0 : slots.size());
+  for (const auto [input, output] : kept) {
+    const auto* before = std::get_if<DeviceArray>(&inputs[input]);
+    const auto* after = std::get_if<Held>(&results[output]);
+    stays[output] =
+        after != nullptr && (after->memory.use_count() == 1 || (before != nullptr && before->memory == after->memory));
+  }
   // No result may share memory with the caller by the time that the first is copied there.
   for (size_t number = 0; number < slots.size(); ++number) {
+    if (!stays.empty() && stays[number]) continue;
     const auto* given = std::get_if<DeviceArray>(&outputs[number]);
     const std::string& name = compiler.slots()[slots[number]].name;
     require(given == nullptr || kind_of(results[number]) == Kind::tensor,

@@ -188,7 +188,7 @@ Content Environment::take(int slot) {
 int64_t Environment::bytes() const {
   int64_t total = 0;
   for (const auto& [slot, content] : contents_) {
-    for (const Held& tensor : tensors_of(content)) total += static_cast<int64_t>(tensor.bytes());
+    for (const Held& tensor : tensors_of(content)) total += static_cast<int64_t>(tensor.buffer_bytes());
   }
   return total;
 }

@@ -14,6 +14,8 @@ struct Slot {
   bool is_input = false;
   int output = -1;  // Which of the model's outputs it is.
   Arrangement arrangement = {};
+  int kept_output = -1;  // Of an input: which of the model's outputs is its next value.
+  int kept_input = -1;   // Of such an output: the input's slot.
 };
 
 struct Routine;

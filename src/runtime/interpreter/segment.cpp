@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "runtime/interpreter/routine.hpp"
+#include "runtime/interpreter/rooms.hpp"
 
 namespace marquet::core::interpreter {
 namespace {
@@ -60,7 +60,11 @@ bool applies(const Segment& segment, const Environment& environment, Match& matc
       match.tensors[read.first + number] = &tensors[number];
     }
   }
-  return bind_contents(signature, match) && sizes.admit(match.symbols);
+  if (!bind_contents(signature, match)) return false;
+  for (const Signature::Roomy& roomy : signature.rooms) {
+    match.symbols[roomy.symbol] = room_for(roomy, *match.tensors[signature.ports[roomy.port]], match.symbols);
+  }
+  return sizes.admit(match.symbols);
 }
 
 }  // namespace

@@ -26,11 +26,19 @@ struct Signature {
     std::vector<Extent> shape;
     std::optional<Array> constant = {};
   };
+  // An input of the plan that has room along an axis.
+  struct Roomy {
+    int port, axis;
+    int output = -1;  // The output that grows from it, in the same memory.
+    int symbol = -1;  // The extent of the room.
+    Expr needed = {};
+  };
 
   std::vector<Read> reads;
   std::vector<Expected> tensors;
   std::vector<int> ports;  // For each input of the plan, which of `tensors` it is.
   GraphBuilder::InputUses uses;
+  std::vector<Roomy> rooms;
 };
 
 // Consecutive steps of a routine, compiled as one plan.
@@ -40,6 +48,7 @@ struct Segment {
     std::shared_ptr<const Shape> shape;  // Flat if it has an arrangement.
     bool has_arrangement;
     int model_output;  // Or -1.
+    bool is_kept;
   };
   // Where a tensor that later steps read comes from.
   struct Source {
@@ -64,6 +73,7 @@ struct Segment {
   std::shared_ptr<Device> device;
   std::unique_ptr<Executable> executable;  // Null if there is nothing to compute.
   SegmentReport report;
+  int64_t own_weight_bytes = 0;  // Those that no earlier segment held.
   mutable std::atomic<int64_t> last_run = 0;
 };
 
