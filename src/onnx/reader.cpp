@@ -44,7 +44,10 @@ Model read_source(Source source, const std::optional<std::filesystem::path>& pat
   }
   const wire::Message message(source.bytes);
   TensorReader tensors(source, path, weights);
-  Model model{.label = label, .graph = read_main_graph(message, tensors), .metadata = read_header(message), .compiled = compiled};
+  Model model{.label = label,
+              .graph = read_main_graph(message, tensors),
+              .metadata = read_header(message),
+              .compiled = compiled};
   for (const std::string_view entry : message.all(wire::model::metadata)) {
     model.metadata[wire::Message(entry).text(wire::entry::key)] = wire::Message(entry).text(wire::entry::value);
   }
