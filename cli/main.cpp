@@ -71,7 +71,9 @@ void add_input_options(CLI::App& command, Arguments& arguments) {
 int run_in_python(std::span<char*> words) {
   const char* chosen = std::getenv("MARQUET_PYTHON");
   const std::string python = chosen != nullptr ? chosen : "python3";
-  const std::string module = fmt::format("marquet.{}", words.front());
+  // marquet.quantize is the function of that name.
+  const std::string name = words.front();
+  const std::string module = "marquet." + (name == "quantize" ? "quantize_command" : name);
   std::vector<const char*> command = {python.c_str(), "-P", "-m", module.c_str()};
   command.insert(command.end(), words.begin() + 1, words.end());
   command.push_back(nullptr);

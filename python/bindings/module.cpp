@@ -87,6 +87,9 @@ void bind_engine(nb::module_& module) {
     const nb::gil_scoped_release release;
     return engine.load_bytes(text, options);
   });
+  module.def("replace_file", [](const std::string& path, const nb::bytes& contents) {
+    replace_file(path, {contents.c_str(), contents.size()});
+  });
   module.def("package", &Engine::package, Unlocked());
 }
 

@@ -12,8 +12,9 @@ from marquet.value import Value
 # These take long to import, so they wait for their first use.
 if TYPE_CHECKING:
     from marquet.onnxruntime import InferenceSession
+    from marquet.quantizer import quantize
 
-_LAZY = {"InferenceSession": "onnxruntime"}
+_LAZY = {"InferenceSession": "onnxruntime", "quantize": "quantizer"}
 
 __all__ = [
     "Builder",
@@ -30,6 +31,7 @@ __all__ = [
     "compile",
     "devices",
     "load",
+    "quantize",
 ]
 
 

@@ -44,6 +44,7 @@ OperatorTable make_table() {
 }  // namespace
 
 bool Call::has_input(size_t number) const {
+  if (lookups != nullptr) lookups->inputs = std::max(lookups->inputs, number + 1);
   return number < inputs.size() && !std::holds_alternative<std::monostate>(inputs[number]);
 }
 
@@ -70,7 +71,7 @@ const std::vector<Tensor>& Call::sequence(size_t number) const {
 }
 
 const Attribute* Call::find(std::string_view attribute) const {
-  if (attributes_read != nullptr) attributes_read->emplace(attribute);
+  if (lookups != nullptr) lookups->attributes.emplace(attribute);
   const auto found = node.attributes.find(attribute);
   return found == node.attributes.end() ? nullptr : &found->second;
 }
@@ -120,9 +121,12 @@ int Call::choice(std::string_view attribute, const std::vector<std::string>& opt
 
 bool Call::wants_output(size_t number) const { return number < node.outputs.size() && !node.outputs[number].empty(); }
 
-void require_all_read(const Node& node, const AttributeNames& read) {
+void require_all_read(const Node& node, const Lookups& lookups) {
+  const auto& read = lookups.attributes;
+  require(node.inputs.size() <= lookups.inputs, "it has {} inputs, but takes at most {}; attributes are given by name",
+          node.inputs.size(), lookups.inputs);
   // ONNX defines these, but they do not always bear on the result.
-  static const AttributeNames idle{"momentum", "saturate", "stash_type", "storage_order"};
+  static const std::set<std::string> idle{"momentum", "saturate", "stash_type", "storage_order"};
   for (const auto& [name, attribute] : node.attributes) {
     require(read.contains(name) || idle.contains(name), "it has no use for the attribute \"{}\"; this call reads {}",
             name, std::vector<std::string>(read.begin(), read.end()));

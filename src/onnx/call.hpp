@@ -10,7 +10,11 @@ namespace marquet::core::onnx {
 // What a name in a model stands for while it is lowered: nothing (omitted, or an empty optional), a tensor, a sequence.
 using Item = std::variant<std::monostate, Tensor, std::vector<Tensor>>;
 
-using AttributeNames = std::set<std::string, std::less<>>;
+// What a lowering has looked at.
+struct Lookups {
+  std::set<std::string, std::less<>> attributes;
+  size_t inputs = 1;
+};
 
 // One node being lowered. Accessors throw if an input or attribute is missing or of the wrong kind.
 struct Call {
@@ -18,7 +22,7 @@ struct Call {
   GraphBuilder& builder;
   std::vector<Item> inputs;
   std::vector<Item> outputs = {};
-  AttributeNames* attributes_read = nullptr;  // If set, collects the names that are looked up.
+  Lookups* lookups = nullptr;  // Filled in, if it is set.
 
   int64_t opset() const { return node.opset; }
   bool has_input(size_t number) const;
@@ -46,8 +50,8 @@ struct Call {
   void give(Item item) { outputs.push_back(std::move(item)); }
 };
 
-// Refuses an attribute that lowering the node never looked up, as when its name is misspelt.
-void require_all_read(const Node& node, const AttributeNames& read);
+// Refuses an input or attribute that lowering the node never looked at, as when a name is misspelt.
+void require_all_read(const Node& node, const Lookups& lookups);
 
 // An operator has one of the two functions. `on_host` is for the few whose output sizes depend on data: it takes the
 // node's inputs as arrays (nothing for an omitted one) and runs between two compiled segments.

@@ -94,11 +94,11 @@ std::vector<core::Tensor> Recording::results_of(core::onnx::Call& call) {
   std::vector<core::Tensor> results;
   if (definition->lower) {
     // A scale for the whole tensor leaves the axis unread.
-    core::onnx::AttributeNames read;
-    if (call.node.op_type.ends_with("uantizeLinear")) read.emplace("axis");
-    call.attributes_read = &read;
+    core::onnx::Lookups read;
+    if (call.node.op_type.ends_with("uantizeLinear")) read.attributes.emplace("axis");
+    call.lookups = &read;
     definition->lower(call);
-    call.attributes_read = nullptr;
+    call.lookups = nullptr;
     core::onnx::require_all_read(call.node, read);
     for (const core::onnx::Item& item : call.outputs) {
       require(std::holds_alternative<core::Tensor>(item), "its result is not a tensor, which the builder needs");

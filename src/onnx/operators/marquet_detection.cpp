@@ -313,7 +313,7 @@ std::vector<Array> proposal(const Call& call, Inputs inputs) {
 Operator on_host(std::vector<Array> (*compute)(const Call&, Inputs)) {
   return {.on_host = [compute](const Node& node, Inputs inputs) {
     GraphBuilder unused;
-    AttributeNames read;
+    Lookups read{.inputs = 3};
     std::vector<Array> results = compute({node, unused, {}, {}, &read}, inputs);
     require_all_read(node, read);
     return results;
