@@ -5,9 +5,12 @@ BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config python3-dev p
 TEST_PACKAGES := $(BUILD_PACKAGES) libgtest-dev librapidcheck-dev ocl-icd-libopencl1 pocl-opencl-icd
 LINT_PACKAGES := $(TEST_PACKAGES) clang-format-14 clang-tidy-19 git
 LONG_PACKAGES := $(TEST_PACKAGES) chromium git patchelf
+SANITIZER_PACKAGES := $(TEST_PACKAGES) clang-19 libclang-rt-19-dev llvm-19
 
 PYTHON := PYTHONPATH=$(CURDIR)/build/python .venv/bin/python
 CMAKE := cmake -S . -G Ninja --log-level=WARNING -DMARQUET_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/.venv/bin/python
+
+comma := ,
 
 # `make lint FILES="..."` and `make format FILES="..."` look at only those files.
 FILES ?= $(wildcard $(shell git ls-files --cached --others --exclude-standard))
@@ -27,7 +30,7 @@ define compile
 	cmake --build build $(2)
 endef
 
-.PHONY: build demo test test-long bench wheel lint format clean
+.PHONY: build demo test test-long test-asan test-tsan fuzz bench wheel lint format clean
 
 build:
 	$(call set_up,$(BUILD_PACKAGES),build)
@@ -50,6 +53,36 @@ test-long:
 	$(call compile,-DMARQUET_TESTS=ON)
 	build/tests/cpp/marquet_tests --gtest_brief=1
 	$(PYTHON) -m pytest --quiet --long $(PYTEST_OPTIONS)
+
+# $(call sanitized,NAME,SANITIZERS) builds everything in build/NAME.
+define sanitized
+	$(call set_up,$(SANITIZER_PACKAGES),test)
+	$(CMAKE) -B build/$(1) -DMARQUET_TESTS=ON -DCMAKE_CXX_COMPILER=clang++-19 -DMARQUET_SANITIZE=$(2)
+	cmake --build build/$(1)
+endef
+# Python is not built with a sanitizer, so it preloads the run-time library, and leaks by design.
+sanitized_python = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+  TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1:ignore_noninstrumented_modules=1:die_after_fork=0 \
+  LD_PRELOAD="$$(clang++-19 -print-file-name=libclang_rt.$(1)-$$(uname -m).so) libstdc++.so.6" \
+  PYTHONPATH=$(CURDIR)/build/$(1)/python:tests/python .venv/bin/python
+
+# test-asan has UBSan too.
+test-asan: SANITIZERS := address,undefined
+test-tsan: SANITIZERS := thread
+test-asan test-tsan: test-%:
+	$(call sanitized,$*,$(SANITIZERS))
+	build/$*/tests/cpp/marquet_tests --gtest_brief=1
+	$(call sanitized_python,$*) -m pytest --quiet -o pythonpath= --sanitized --devices reference,cpu $(PYTEST_OPTIONS)
+
+FUZZ_SECONDS ?= 900
+fuzz:
+	$(call sanitized,asan,address$(comma)undefined)
+	cmake --build build/asan --target fuzz_onnx fuzz_npy fuzz_package
+	$(call sanitized_python,asan) tests/fuzz/seeds.py build/corpus
+	for format in onnx npy package; do \
+	  build/asan/tests/fuzz/fuzz_$$format build/corpus/$$format -artifact_prefix=build/ \
+	    -max_total_time=$(FUZZ_SECONDS) -timeout=60 -rss_limit_mb=6144 || exit 1; \
+	done
 
 bench:
 	$(call set_up,$(BUILD_PACKAGES),bench)

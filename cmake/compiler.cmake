@@ -18,6 +18,13 @@ endfunction()
 # Fused and unfused results agree only if the compiler never merges a multiply with an add.
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers -ffp-contract=off)
 
+if(MARQUET_SANITIZE)
+  add_compile_options(-fsanitize=${MARQUET_SANITIZE} -fno-sanitize-recover=all -gline-tables-only)
+  # The run-time library is shared, so that Python can preload it.
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-runtime-dir OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+  add_link_options(-fsanitize=${MARQUET_SANITIZE} -shared-libsan LINKER:-rpath,${runtime})
+endif()
+
 set(standard_headers <algorithm> <array> <atomic> <cmath> <filesystem> <functional> <map> <memory> <mutex> <numeric>
     <optional> <set> <span> <string> <unordered_map> <variant> <vector> <fmt/core.h>)
 

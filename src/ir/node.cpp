@@ -57,8 +57,12 @@ std::vector<Expr> Node::expressions() const {
 
 std::vector<int> Node::reads() const {
   std::vector<int> sources;
-  if (const auto* concat = as<Concat>())
-    std::ranges::for_each(concat->parts, [&](int part) { add_once(sources, part); });
+  if (const auto* concat = as<Concat>()) {
+    // It may have thousands of parts.
+    sources = concat->parts;
+    std::ranges::sort(sources);
+    sources.erase(std::ranges::unique(sources).begin(), sources.end());
+  }
   if (const auto* custom = as<Custom>())
     std::ranges::for_each(custom->inputs, [&](int input) { add_once(sources, input); });
   if (const auto* update = as<Update>()) sources.push_back(update->base);

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/log.hpp"
+#include "runtime/fork_guard.hpp"
 
 namespace marquet::core {
 namespace {
@@ -15,8 +16,24 @@ struct Backend {
   std::vector<DeviceEntry> (*list)();
 };
 
-constexpr std::array<Backend, 4> backends = {
-    {{"cuda", cuda_devices}, {"opencl", opencl_devices}, {"cpu", cpu_devices}, {"reference", reference_devices}}};
+// Listing starts the driver. A child of a fork repeats what its parent found, as unusable.
+template <std::vector<DeviceEntry> (*list)()>
+std::vector<DeviceEntry> through_driver() {
+  static std::mutex mutex;
+  static std::vector<DeviceEntry> found;
+  const std::lock_guard lock(mutex);
+  if (driver_problem().empty()) found = list();
+  for (DeviceEntry& entry : found) {
+    if (entry.problem.empty()) entry.problem = driver_problem();
+    if (entry.problem.empty()) note_driver_started();
+  }
+  return found;
+}
+
+constexpr std::array<Backend, 4> backends = {{{"cuda", through_driver<cuda_devices>},
+                                              {"opencl", through_driver<opencl_devices>},
+                                              {"cpu", cpu_devices},
+                                              {"reference", reference_devices}}};
 
 OpenDevice open(const DeviceEntry& entry) {
   require(entry.problem.empty(), "{}", entry.problem);
@@ -60,7 +77,7 @@ DeviceEntry find_device(std::string_view name) {
 // The first usable GPU if there is one, then the CPU for whatever the GPU cannot run.
 std::vector<OpenDevice> open_best() {
   const OpenDevice cpu = open(find_device("cpu"));
-  for (const auto list : {cuda_devices, opencl_devices}) {
+  for (const auto list : {through_driver<cuda_devices>, through_driver<opencl_devices>}) {
     for (const DeviceEntry& entry : list()) {
       if (!entry.is_gpu) continue;
       try {
@@ -76,12 +93,14 @@ std::vector<OpenDevice> open_best() {
 }  // namespace
 
 std::vector<DeviceEntry> all_devices() {
+  const ForkGuard guard;
   std::vector<DeviceEntry> entries;
   for (const Backend& backend : backends) std::ranges::move(backend.list(), std::back_inserter(entries));
   return entries;
 }
 
 std::vector<OpenDevice> open_devices(std::string_view choice) {
+  const ForkGuard guard;
   if (choice == "auto") return open_best();
   std::vector<OpenDevice> devices;
   std::string problems;

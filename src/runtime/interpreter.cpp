@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/context.hpp"
-#include "runtime/interpreter/fork_guard.hpp"
+#include "runtime/fork_guard.hpp"
 #include "runtime/interpreter/ports.hpp"
 
 namespace marquet::core {
@@ -58,8 +58,7 @@ struct Interpreter::State {
 
   void run(std::span<const Datum> given, std::span<Datum> results, const RunOptions& options) {
     const ForkGuard guard;
-    require(!needs_driver || generation == ForkGuard::generation(),
-            "it was loaded before this process was forked, and a device's driver does not survive that; spawn instead");
+    if (needs_driver) require_driver();
     invariant(given.size() == inputs.size() && results.size() == outputs.size(), "a run has one datum for each port");
     const std::vector<const DeviceArray*> destinations = direct_destinations(given, results);
     const int64_t number = runs.fetch_add(1, std::memory_order_relaxed) + 1;
@@ -81,7 +80,6 @@ struct Interpreter::State {
   std::vector<Entrance> entrances;
   size_t required_inputs = 0;
   bool needs_driver;
-  int generation = ForkGuard::generation();
   Compiler compiler;
   std::atomic<int64_t> runs = 0, latest_run = 0;
 };
@@ -90,6 +88,7 @@ Interpreter::Interpreter(onnx::Model model, InterpreterOptions options) {
   with_context(model.label, [&] {
     const ForkGuard guard;
     invariant(!options.devices.empty(), "a model has a device to run on");
+    if (std::ranges::any_of(options.devices, &Device::has_own_memory)) require_driver();
     std::string lines;
     for (const std::string& line : unsupported_operators(model)) lines += "\n  " + line;
     require(lines.empty(), "it has operators that are not supported:{}", lines);

@@ -2,6 +2,7 @@
 #include <marquet/tools.hpp>
 
 #include "base/log.hpp"
+#include "runtime/fork_guard.hpp"
 #include "runtime/objects.hpp"
 
 namespace marquet {
@@ -63,6 +64,7 @@ Memory Engine::allocate(const Layout& layout) const {
   Memory zeros(layout);
   const std::shared_ptr<core::Device> device = memory_device(*this);
   if (!device) return zeros;
+  core::require_driver();
   const size_t bytes = layout.bytes();
   const std::shared_ptr<void> buffer = device->allocate(bytes);
   if (bytes > 0) device->upload(buffer.get(), zeros.handle(), bytes);
@@ -101,6 +103,7 @@ void Memory::require_type(Type type) const {
 std::shared_ptr<void> Memory::map_bytes(bool writes) const {
   const size_t bytes = layout().bytes();
   if (!state().device) return state().buffer;
+  core::require_driver();
   std::shared_ptr<void> copy = core::allocate_bytes(bytes);
   if (bytes == 0) return copy;
   state().device->download(copy.get(), handle(), bytes);

@@ -2,30 +2,15 @@
 
 #include <algorithm>
 #include <cstring>
-#include <set>
 
 #include "base/context.hpp"
 #include "onnx/order.hpp"
 #include "plan/arena.hpp"
 #include "runtime/interpreter/control_flow.hpp"
+#include "runtime/interpreter/sequences.hpp"
 
 namespace marquet::core::interpreter {
 namespace {
-
-// A kernel only flags that an index was out of range, so this names every node that reads indices.
-std::string nodes_that_index(const Plan& plan) {
-  constexpr size_t most = 8;
-  std::set<int> origins;
-  for (const Kernel& kernel : plan.kernels) {
-    for (const Formula* formula : kernel.node.formulas()) {
-      if (std::ranges::find(formula->code, Op::bound, &Instruction::op) == formula->code.end()) continue;
-      if (origins.size() < most) origins.insert(kernel.node.origins.begin(), kernel.node.origins.end());
-    }
-  }
-  std::string names;
-  for (const int origin : origins) names += fmt::format("{}\"{}\"", names.empty() ? "" : " or ", plan.origins[origin]);
-  return "node " + names;
-}
 
 // Sizes, indices and conditions, which the host is likely to read next.
 bool is_for_the_host(Type type, const Integers& shape) { return !is_float(type) && element_count(shape) <= 8; }
@@ -52,7 +37,9 @@ void Execution::check_progress() const {
 void Execution::run(const Routine& routine) {
   for (size_t position = 0; position < routine.steps.size();) {
     check_progress();
-    const size_t next = routine.steps[position].runs_on_host ? position : run_segment(routine, position);
+    const Step& step = routine.steps[position];
+    const size_t next =
+        step.runs_on_host || handles_sequence(step, environment) ? position : run_segment(routine, position);
     if (next == position) run_on_host(routine, position);
     position = std::max(next, position + 1);
   }
@@ -63,20 +50,25 @@ std::vector<Content> Execution::call(const Routine& body, std::vector<Content> a
           arguments.size());
   for (size_t number = 0; number < arguments.size(); ++number) {
     // The next call will have other values.
-    for (Held& tensor : tensors_of(arguments[number])) tensor.is_constant = false;
+    if (auto* tensor = std::get_if<Held>(&arguments[number])) tensor->is_constant = false;
     environment.set(body.inputs[number], std::move(arguments[number]));
   }
   if (body.steps.empty()) check_progress();
   run(body);
   std::vector<Content> results;
-  for (const int slot : body.outputs) results.push_back(environment[slot]);
-  for (const int slot : body.outputs) {
-    if (std::ranges::find(body.outer, slot) == body.outer.end()) environment.erase(slot);
+  for (auto slot = body.outputs.begin(); slot != body.outputs.end(); ++slot) {
+    const bool is_needed = std::ranges::count(body.outer, *slot) + std::count(slot + 1, body.outputs.end(), *slot) > 0;
+    results.push_back(is_needed ? environment[*slot] : environment.take(*slot));
   }
   return results;
 }
 
-std::vector<Content> Execution::call_host_operator(const Step& step) const {
+std::vector<Content> Execution::call_host_operator(const Step& step) {
+  std::vector<Content> results;
+  if (handles_sequence(step, environment)) {
+    results.push_back(run_on_sequence(step, environment));
+    return results;
+  }
   std::vector<std::optional<Array>> inputs;
   for (const int slot : step.inputs) {
     const Content& content = environment[slot];
@@ -84,7 +76,6 @@ std::vector<Content> Execution::call_host_operator(const Step& step) const {
     const auto* tensor = std::get_if<Held>(&content);
     inputs.push_back(tensor != nullptr ? std::optional(tensor->to_host()) : std::nullopt);
   }
-  std::vector<Content> results;
   for (Array& array : step.op->on_host(*step.node, inputs)) results.emplace_back(hold(std::move(array)));
   return results;
 }
@@ -114,7 +105,7 @@ size_t Execution::run_segment(const Routine& routine, size_t position) {
     match = compiler_.segment_at(routine, position, environment, true);
     fault = launch(match, outputs);
   }
-  with_context([&] { return nodes_that_index(match.segment->report.plan); }, [&] { throw_if(fault); });
+  if (fault != Fault::none) with_context(match.segment->nodes_that_index, [&] { throw_if(fault); });
   record_results(match, outputs);
   return match.segment->end;
 }
@@ -196,6 +187,8 @@ void Execution::record_results(const Match& match, std::vector<Held>& outputs) {
     if (write.kind == Kind::tensor) content = fetch(write.sources.front());
     if (write.kind == Kind::sequence) {
       std::ranges::transform(write.sources, std::back_inserter(content.emplace<std::vector<Held>>()), fetch);
+      // A loop would otherwise be compiled again for each tensor that it picks.
+      for (Held& tensor : tensors_of(content)) tensor.is_constant = false;
     }
     environment.set(write.slot, std::move(content));
   }

@@ -30,7 +30,7 @@ class Execution {
  private:
   void check_progress() const;
   void run_on_host(const Routine& routine, size_t position);
-  std::vector<Content> call_host_operator(const Step& step) const;
+  std::vector<Content> call_host_operator(const Step& step);
   size_t run_segment(const Routine& routine, size_t position);
   Fault launch(const Match& match, std::vector<Held>& outputs) const;
   Held place_output(const Segment& segment, const Segment::Output& output, Integers shape) const;

@@ -1,6 +1,7 @@
 #include "runtime/interpreter/lowering.hpp"
 
 #include <algorithm>
+#include <set>
 #include <unordered_set>
 
 #include "base/context.hpp"
@@ -18,6 +19,24 @@ std::span<const Tensor> tensors_of(const Item& item) {
   if (const auto* tensor = std::get_if<Tensor>(&item)) return {tensor, 1};
   if (const auto* sequence = std::get_if<std::vector<Tensor>>(&item)) return *sequence;
   return {};
+}
+
+std::string nodes_that_index(const Graph& graph) {
+  constexpr size_t most = 8;
+  std::set<int> origins;
+  for (const Node& node : graph.nodes) {
+    for (const Formula* formula : node.formulas()) {
+      if (std::ranges::count(formula->code, Op::bound, &Instruction::op) > 0)
+        origins.insert(node.origins.begin(), node.origins.end());
+    }
+  }
+  std::string names;
+  size_t count = 0;
+  for (const int origin : origins) {
+    if (++count > most) return fmt::format("node {} or one of {} more", names, origins.size() - most);
+    names += fmt::format("{}\"{}\"", names.empty() ? "" : " or ", graph.origins[origin]);
+  }
+  return "node " + names;
 }
 
 class Lowering {
@@ -65,6 +84,7 @@ class Lowering {
     }
     segment_->signature.uses = builder_.input_uses();
     Graph graph = builder_.finish();
+    segment_->nodes_that_index = nodes_that_index(graph);
     plan_rooms(*segment_, graph, slots_, environment_);
     return {segment_, std::move(graph)};
   }

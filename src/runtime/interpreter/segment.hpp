@@ -68,7 +68,8 @@ struct Segment {
   std::vector<Output> outputs;
   std::vector<Held> constants;
   std::vector<Write> writes;
-  std::vector<int> dying;  // Slots from before it that no later step reads.
+  std::vector<int> dying;        // Slots from before it that no later step reads.
+  std::string nodes_that_index;  // A kernel only flags that an index was out of range, so the error names them all.
 
   std::shared_ptr<Device> device;
   std::unique_ptr<Executable> executable;  // Null if there is nothing to compute.

@@ -1,21 +1,19 @@
-#include "runtime/interpreter/fork_guard.hpp"
+#include "runtime/fork_guard.hpp"
 
 #include <pthread.h>
 
 #include <atomic>
 
-#include "base/error.hpp"
-
-namespace marquet::core::interpreter {
+namespace marquet::core {
 namespace {
 
 std::atomic<int> threads_at_work = 0;
+std::atomic<bool> has_driver = false;
 // Only a child changes these, before it has a second thread.
-int forks = 0;
-bool was_forked_at_work = false;
+bool was_forked_at_work = false, was_forked_with_driver = false;
 
 [[maybe_unused]] const int registration = pthread_atfork(nullptr, nullptr, [] {
-  ++forks;
+  was_forked_with_driver = has_driver;
   was_forked_at_work = threads_at_work > 0;
 });
 
@@ -29,6 +27,12 @@ ForkGuard::ForkGuard() {
 
 ForkGuard::~ForkGuard() { --threads_at_work; }
 
-int ForkGuard::generation() { return forks; }
+void note_driver_started() { has_driver = true; }
 
-}  // namespace marquet::core::interpreter
+std::string_view driver_problem() {
+  return was_forked_with_driver ? "this process was forked after a device's driver had started, and drivers do not "
+                                  "survive that; spawn it instead"
+                                : "";
+}
+
+}  // namespace marquet::core

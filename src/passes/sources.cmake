@@ -1,0 +1,1 @@
+marquet_optimize(${CMAKE_CURRENT_LIST_DIR}/lower_precision.cpp)
