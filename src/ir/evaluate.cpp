@@ -23,28 +23,6 @@ Number accumulate(Op fold, Type type, Number total, Number next) {
   return compute(fold, wide, wide, total, next);
 }
 
-void normalize_row(Normalize::Kind kind, double epsilon, std::span<Number> row) {
-  const auto length = static_cast<double>(row.size());
-  const bool exponential = kind == Normalize::softmax || kind == Normalize::log_softmax;
-  double centre = exponential ? -INFINITY : 0, sum = 0, tops = 0;
-  for (const Number x : row) {
-    if (exponential) centre = std::max(centre, x.real);
-    if (kind == Normalize::standardize) centre += x.real;
-  }
-  if (!exponential) centre /= length;
-  for (Number& x : row) {
-    x.real -= centre;
-    // The largest elements of a softmax are counted apart, so that a sum just above 1 keeps its logarithm.
-    const bool is_top = exponential && x.real == 0;
-    (is_top ? tops : sum) += exponential ? std::exp(x.real) : x.real * x.real;
-  }
-  for (Number& x : row) {
-    x.real = kind == Normalize::softmax       ? std::exp(x.real) / (sum + tops)
-             : kind == Normalize::log_softmax ? x.real - std::log1p(sum + (tops - 1))
-                                              : x.real / std::sqrt(sum / length + epsilon);
-  }
-}
-
 Number dot(Type type, const Number* left, const Number* right, int64_t length) {
   if (!is_float(type)) {
     uint64_t sum = 0;
@@ -204,6 +182,28 @@ Array concatenate(Array whole, int axis, const std::vector<Array>& parts) {
 }
 
 }  // namespace
+
+void normalize_row(Normalize::Kind kind, double epsilon, std::span<Number> row) {
+  const auto length = static_cast<double>(row.size());
+  const bool exponential = kind == Normalize::softmax || kind == Normalize::log_softmax;
+  double centre = exponential ? -INFINITY : 0, sum = 0, tops = 0;
+  for (const Number x : row) {
+    if (exponential) centre = std::max(centre, x.real);
+    if (kind == Normalize::standardize) centre += x.real;
+  }
+  if (!exponential) centre /= length;
+  for (Number& x : row) {
+    x.real -= centre;
+    // The largest elements of a softmax are counted apart, so that a sum just above 1 keeps its logarithm.
+    const bool is_top = exponential && x.real == 0;
+    (is_top ? tops : sum) += exponential ? std::exp(x.real) : x.real * x.real;
+  }
+  for (Number& x : row) {
+    x.real = kind == Normalize::softmax       ? std::exp(x.real) / (sum + tops)
+             : kind == Normalize::log_softmax ? x.real - std::log1p(sum + (tops - 1))
+                                              : x.real / std::sqrt(sum / length + epsilon);
+  }
+}
 
 Fault evaluate(const Node& node, const ViewOf& view_of, std::span<const int64_t> symbols) {
   FormulaContext context{view_of, symbols};

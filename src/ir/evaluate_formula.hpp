@@ -13,6 +13,9 @@ union Number {
 // The definition of each scalar primitive. `type` is the instruction's, and `operand_type` its first argument's.
 Number compute(Op op, Type type, Type operand_type, Number left, Number right);
 
+// The definition of Normalize, in place.
+void normalize_row(Normalize::Kind kind, double epsilon, std::span<Number> row);
+
 struct FormulaContext {
   const ViewOf& view_of;
   std::span<const int64_t> symbols;

@@ -1,0 +1,155 @@
+#include "backends/cpu/executable.hpp"
+
+#include <chrono>
+#include <list>
+#include <mutex>
+
+#include "backends/cpu/steps/step.hpp"
+#include "backends/cpu/tasks.hpp"
+#include "plan/arena.hpp"
+
+namespace marquet::core::cpu {
+namespace {
+
+// The steps at one set of sizes. Any number of runs may share it.
+struct Instance {
+  Integers symbols;
+  Arena arena;
+  std::vector<std::unique_ptr<Job>> jobs;
+  Integers task_counts;
+};
+
+// The memory of one run's temporary buffers.
+struct Workspace {
+  std::shared_ptr<std::byte> memory;
+  int64_t bytes = -1;
+};
+
+class CpuExecutable final : public Executable {
+ public:
+  CpuExecutable(Plan& plan, std::shared_ptr<const Machine> machine, int threads)
+      : machine_(std::move(machine)), threads_(threads) {
+    for (const Buffer& buffer : plan.buffers) {
+      types_.push_back(buffer.type);
+      constants_.push_back(buffer.contents.data.get());
+    }
+    make_steps(plan);
+    outline_.buffers = plan.buffers;
+    for (const Kernel& kernel : plan.kernels) outline_.kernels.push_back({.arguments = kernel.arguments});
+    summary.launches = std::ssize(steps_);
+    summary.weight_bytes = store_.bytes();
+    for (const Buffer& buffer : plan.buffers) {
+      if (buffer.contents.data) summary.weight_bytes += static_cast<int64_t>(buffer.contents.bytes());
+    }
+  }
+
+  Fault run(const Run& run) const override {
+    const std::shared_ptr<const Instance> instance = instance_for(run.symbols);
+    Workspace workspace = borrow_workspace(instance->arena.bytes);
+    std::vector<std::byte*> buffers = constants_;
+    for (size_t n = 0; n < buffers.size(); ++n) {
+      const Buffer& buffer = outline_.buffers[n];
+      if (buffer.role == Buffer::input) buffers[n] = static_cast<std::byte*>(run.inputs[buffer.port].handle);
+      if (buffer.role == Buffer::output) buffers[n] = static_cast<std::byte*>(run.outputs[buffer.port].handle);
+      if (instance->arena.offsets[n] >= 0) buffers[n] = workspace.memory.get() + instance->arena.offsets[n];
+    }
+    const Fault fault = run.profile != nullptr ? run_timed(*instance, buffers.data(), *run.profile)
+                                               : run_tasks(instance->task_counts, threads_, buffers.data(),
+                                                           [&](size_t phase, int64_t task, const Context& context) {
+                                                             instance->jobs[phase]->run(task, context);
+                                                           });
+    const std::scoped_lock lock(mutex_);
+    idle_workspaces_.push_back(std::move(workspace));
+    return fault;
+  }
+
+ private:
+  void make_steps(Plan& plan) {
+    std::vector<int> users(plan.buffers.size());
+    for (const Kernel& kernel : plan.kernels) {
+      for (const int buffer : kernel.arguments) ++users[buffer];
+    }
+    const Binding example{*machine_, types_, plan.sizes.examples(), threads_};
+    const Loading loading{plan, example, constants_.data(), store_};
+    for (const Kernel& kernel : plan.kernels) {
+      Node node = kernel.node;
+      node.rename_sources([&](int argument) { return kernel.arguments[argument]; });
+      const Step& step = steps_.emplace_back(make_step(node, loading));
+      summary.schedules.push_back(step.schedule);
+      for (const int buffer : step.reads) ++users[buffer];
+      for (const int buffer : kernel.arguments) {
+        if (--users[buffer] == 0) plan.buffers[buffer].contents.data.reset();
+      }
+    }
+  }
+
+  std::shared_ptr<const Instance> instance_for(std::span<const int64_t> symbols) const {
+    constexpr size_t most_instances = 16;
+    {
+      const std::scoped_lock lock(mutex_);
+      const auto found = std::ranges::find_if(
+          instances_, [&](const auto& known) { return std::ranges::equal(known->symbols, symbols); });
+      if (found != instances_.end()) {
+        instances_.splice(instances_.begin(), instances_, found);
+        return instances_.front();
+      }
+    }
+    const auto instance =
+        std::make_shared<Instance>(Instance{{symbols.begin(), symbols.end()}, pack_arena(outline_, symbols)});
+    const Binding binding{*machine_, types_, instance->symbols, threads_};
+    for (const Step& step : steps_)
+      instance->task_counts.push_back(instance->jobs.emplace_back(step.bind(binding))->tasks());
+    const std::scoped_lock lock(mutex_);
+    if (instances_.size() == most_instances) instances_.pop_back();
+    return instances_.emplace_front(instance);
+  }
+
+  Workspace borrow_workspace(int64_t bytes) const {
+    Workspace workspace;
+    if (const std::scoped_lock lock(mutex_); !idle_workspaces_.empty()) {
+      workspace = std::move(idle_workspaces_.back());
+      idle_workspaces_.pop_back();
+    }
+    if (workspace.bytes >= bytes) return workspace;
+    // Sizes that creep up, as in decoding, would otherwise allocate on every run.
+    if (workspace.memory) bytes += bytes / 2;
+    workspace = {};
+    return {allocate_pages(bytes), bytes};
+  }
+
+  Fault run_timed(const Instance& instance, std::byte* const* buffers, std::vector<KernelTime>& times) const {
+    const auto began = std::chrono::steady_clock::now();
+    const auto elapsed = [&] {
+      return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+    };
+    std::vector<double> starts(steps_.size() + 1);
+    const Fault fault =
+        run_tasks(instance.task_counts, threads_, buffers, [&](size_t phase, int64_t task, const Context& context) {
+          if (task == 0) starts[phase] = elapsed();
+          instance.jobs[phase]->run(task, context);
+        });
+    starts.back() = elapsed();
+    for (int n = 0; n < std::ssize(steps_); ++n) times.push_back({n, starts[n], starts[n + 1] - starts[n]});
+    return fault;
+  }
+
+  std::shared_ptr<const Machine> machine_;
+  int threads_;
+  Plan outline_;  // The buffers, and which of them each step uses.
+  std::vector<Type> types_;
+  std::vector<std::byte*> constants_;
+  WeightStore store_;
+  std::vector<Step> steps_;
+
+  mutable std::mutex mutex_;
+  mutable std::list<std::shared_ptr<const Instance>> instances_;  // The most recently used first.
+  mutable std::vector<Workspace> idle_workspaces_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> make_executable(Plan& plan, std::shared_ptr<const Machine> machine, int threads) {
+  return std::make_unique<CpuExecutable>(plan, std::move(machine), threads);
+}
+
+}  // namespace marquet::core::cpu

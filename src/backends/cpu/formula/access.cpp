@@ -1,0 +1,156 @@
+#include "backends/cpu/formula/access.hpp"
+
+#include <cstring>
+
+namespace marquet::core::cpu {
+namespace {
+
+void pad_table(int64_t* offsets, int64_t count) { std::fill_n(offsets + count, chain_rows, offsets[count - 1]); }
+
+template <class Function>
+void with_width(int64_t bytes, Function function) {
+  if (bytes == 4) return function(uint32_t{});
+  if (bytes == 8) return function(uint64_t{});
+  return bytes == 2 ? function(uint16_t{}) : function(uint8_t{});
+}
+
+// Moves elements between scattered places and a dense matrix.
+template <class T>
+struct Mover {
+  bool is_store;
+  T fill;
+
+  void elements(std::byte* base, const int64_t* offsets, int64_t count, bool is_guarded, T* dense) const {
+    const auto at = [&](int64_t i) -> T& { return *reinterpret_cast<T*>(base + offsets[i]); };
+    if (is_store) {
+      for (int64_t i = 0; i < count; ++i) {
+        if (!is_guarded || !is_outside(offsets[i])) at(i) = dense[i];
+      }
+    } else if (is_guarded) {
+      for (int64_t i = 0; i < count; ++i) dense[i] = is_outside(offsets[i]) ? fill : at(i);
+    } else {
+      for (int64_t i = 0; i < count; ++i) dense[i] = at(i);
+    }
+  }
+
+  void run(std::byte* base, int64_t offset, int64_t count, T* dense) const {
+    if (is_outside(offset)) {
+      if (!is_store) std::fill_n(dense, count, fill);
+    } else if (is_store) {
+      std::memcpy(base + offset, dense, count * sizeof(T));
+    } else {
+      std::memcpy(dense, base + offset, count * sizeof(T));
+    }
+  }
+};
+
+// How many offsets, from the first, are `step` apart or are all outside.
+int64_t run_length(const int64_t* offsets, int64_t count, int64_t step) {
+  int64_t length = 1;
+  if (is_outside(*offsets)) {
+    while (length < count && is_outside(offsets[length])) ++length;
+  } else {
+    while (length < count && offsets[length] == offsets[length - 1] + step) ++length;
+  }
+  return length;
+}
+
+template <class T>
+void move_matrix(Mover<T> mover, Rows rows, int64_t height, const int64_t* columns, int64_t width, T* dense,
+                 const Kernels& kernels, Scratch scratch) {
+  constexpr int64_t size = sizeof(T), shortest_run = 6;
+  auto* const lengths = scratch.take<int64_t>(width);
+  int64_t runs = 0;
+  for (int64_t column = 0; column < width; column += lengths[runs++]) {
+    lengths[runs] = run_length(columns + column, width - column, size);
+  }
+  const bool has_runs = runs * shortest_run <= width, is_guarded = std::any_of(columns, columns + width, is_outside);
+  const int64_t* const dense_rows = even_offsets(height, width * size, scratch);
+
+  for (int64_t row = 0; row < height; ++row) {
+    T* const line = dense + row * width;
+    if (is_outside(rows.offsets[row])) {
+      mover.run(nullptr, outside, width, line);
+    } else if (has_runs) {
+      for (int64_t run = 0, column = 0; run < runs; column += lengths[run++]) {
+        mover.run(rows.row<std::byte>(row), columns[column], lengths[run], line + column);
+      }
+    } else if (const int64_t together = size == 4 && !is_guarded ? run_length(rows.offsets + row, height - row, 4) : 1;
+               together >= shortest_run) {
+      const Rows scattered{rows.row<std::byte>(row), columns}, gathered{reinterpret_cast<std::byte*>(line), dense_rows};
+      mover.is_store ? kernels.transpose(gathered, scattered, together, width)
+                     : kernels.transpose(scattered, gathered, width, together);
+      row += together - 1;
+    } else {
+      mover.elements(rows.row<std::byte>(row), columns, width, is_guarded, line);
+    }
+  }
+}
+
+// The row parts of a locator, with an entry for each row even if they are all the same.
+int64_t* row_parts(const Locator& locator, const Chunk& chunk, int64_t height, Scratch& scratch) {
+  auto* const offsets = scratch.take<int64_t>(height + chain_rows);
+  locator.rows(chunk, offsets, scratch);
+  if ((locator.spread() & by_row) == 0) std::fill_n(offsets, height, *offsets);
+  return offsets;
+}
+
+}  // namespace
+
+const int64_t* even_offsets(int64_t count, int64_t pitch, Scratch& scratch) {
+  auto* const offsets = scratch.take<int64_t>(count + chain_rows);
+  for (int64_t row = 0; row < count; ++row) offsets[row] = row * pitch;
+  pad_table(offsets, count);
+  return offsets;
+}
+
+Rows Access::rows(const Chunk& chunk, std::span<const Matrix> matrices, Context& context) const {
+  const auto size = static_cast<int64_t>(size_of(type));
+  if (!locator) {
+    auto* const offsets = context.scratch.take<int64_t>(chunk.rows + chain_rows);
+    int64_t* next = offsets;
+    const int64_t pitch = matrices[source].pitch;
+    for (const Strip strip : chunk.strips) {
+      for (int64_t i = 0, offset = strip.place * pitch; i < strip.count; ++i, offset += pitch) *next++ = offset;
+    }
+    pad_table(offsets, chunk.rows);
+    return {matrices[source].data + chunk.place * size, offsets};
+  }
+  const int64_t height = size == 4 ? chunk.height(spread()) : chunk.rows, width = chunk.width(spread());
+  int64_t* const offsets = row_parts(*locator, chunk, height, context.scratch);
+  std::byte* const base = context.buffers[source] + ((spread() & by_column) != 0 ? chunk.columns.first * size : 0);
+  if (locator->has_guards() && std::any_of(offsets, offsets + height, is_outside)) {
+    // Such rows are sent to one that holds the fill value, or that takes what is stored.
+    std::byte* const spare = context.scratch.take(width * size);
+    with_width(size, [&]<class T>(T) { std::fill_n(reinterpret_cast<T*>(spare), width, static_cast<T>(fill)); });
+    std::replace_if(offsets, offsets + height, is_outside, spare - base);
+  }
+  pad_table(offsets, height);
+  return {base, offsets};
+}
+
+void Access::move(const Chunk& chunk, std::span<const Matrix> matrices, std::byte* dense, const Kernels& kernels,
+                  Context context) const {
+  const int64_t height = chunk.height(spread()), width = chunk.width(spread());
+  with_width(static_cast<int64_t>(size_of(type)), [&]<class T>(T) {
+    const Mover<T> mover{is_store, static_cast<T>(fill)};
+    auto* const elements = reinterpret_cast<T*>(dense);
+    if (!locator) {
+      const Rows lines = rows(chunk, matrices, context);
+      for (int64_t row = 0; row < height; ++row)
+        mover.run(lines.base, lines.offsets[row], width, elements + row * width);
+    } else if (locator->has_point_part() || (width == 1 && spread() == locator->spread())) {
+      auto* const offsets = context.scratch.take<int64_t>(height * width);
+      locator->points(chunk, offsets, context.scratch);
+      mover.elements(context.buffers[source], offsets, height * width, locator->has_guards(), elements);
+    } else {
+      const Rows lines{context.buffers[source], row_parts(*locator, chunk, height, context.scratch)};
+      auto* const columns = context.scratch.take<int64_t>(width);
+      locator->columns(chunk, columns, context.scratch);
+      if ((locator->spread() & by_column) == 0) std::fill_n(columns, width, *columns);
+      move_matrix(mover, lines, height, columns, width, elements, kernels, context.scratch);
+    }
+  });
+}
+
+}  // namespace marquet::core::cpu

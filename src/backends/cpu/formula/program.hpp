@@ -1,0 +1,52 @@
+#pragma once
+
+#include "backends/cpu/formula/access.hpp"
+
+namespace marquet::core::cpu {
+
+// A formula made ready to run on tiles, for one set of sizes. All that fits 32-bit lanes becomes one chain. The rest,
+// and whatever it depends on, is computed first as cells, and only once for a row or a column where it varies no more.
+class Program {
+ public:
+  // The formula's results are written in `stored`, if it is given, and otherwise in their own types.
+  Program(const Formula& formula, const Shape& shape, const Binding& binding, std::optional<Type> stored = {});
+
+  // The anchor's result n is read from matrices[n], and the formula's own result n is written there.
+  void run(const Tile& tile, std::span<const Matrix> matrices, Context context) const;
+  void run(Range rows, Range columns, std::span<const Matrix> matrices, const Context& context) const {
+    const Strip strip{rows.first, rows.count};
+    run({{&strip, 1}, columns}, matrices, context);
+  }
+  void run(Range rows, Range columns, Matrix matrix, const Context& context) const {
+    run(rows, columns, {&matrix, 1}, context);
+  }
+
+  int64_t rows() const { return rows_; }
+  int64_t columns() const { return columns_; }
+
+ private:
+  struct Line {
+    std::optional<Access> access = {};
+    std::optional<Locator> position = {};  // Of an instruction with an index or guards, but no access.
+    bool is_needed = false, is_cells = false;
+  };
+
+  void describe(int number, const Integers& extents, const Binding& binding, std::optional<Type> stored);
+  std::vector<int> choose_cells();
+  void write_chain(std::vector<int> uses);
+
+  void run_chunk(Chunk chunk, std::span<const Matrix> matrices, Context context) const;
+  Number* compute_cells(int number, const Chunk& chunk, std::span<const Matrix> matrices, Context& context) const;
+  void check_bounds(int number, const Chunk& chunk, Number* out, Context context) const;
+
+  const Kernels* kernels_;
+  std::span<const int64_t> symbols_;
+  Formula formula_;
+  std::vector<Line> lines_;
+  std::vector<Spread> spreads_;
+  std::vector<int> cell_lines_, operand_lines_;
+  std::vector<ChainStep> steps_;
+  int64_t slots_ = 0, rows_, columns_, chunk_rows_, chunk_columns_;
+};
+
+}  // namespace marquet::core::cpu

@@ -1,0 +1,61 @@
+#include "backends/cpu/memory.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "base/array.hpp"
+
+namespace marquet::core::cpu {
+namespace {
+
+constexpr int64_t huge_page = 2 << 20, overread = 256;
+
+}  // namespace
+
+std::shared_ptr<std::byte> allocate_pages(int64_t bytes) {
+  const int64_t alignment = bytes >= huge_page / 2 ? huge_page : 1;
+  const size_t length = round_up(bytes, alignment) + alignment + overread;
+  void* const block = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  require(block != MAP_FAILED, "out of memory: cannot allocate {} bytes", bytes);
+  std::byte* const start = static_cast<std::byte*>(block) + (-reinterpret_cast<uintptr_t>(block) & (alignment - 1));
+  if (alignment == huge_page) madvise(start, round_up(bytes, huge_page), MADV_HUGEPAGE);
+  return {start, [block, length](std::byte*) { munmap(block, length); }};
+}
+
+std::byte* WeightStore::take(int64_t bytes) {
+  bytes = round_up(bytes, 64);
+  if (used_ + bytes > room_) {
+    // Pages that are never touched cost nothing, so only a model's first block is small.
+    room_ = std::max(bytes, blocks_.empty() ? huge_page / 8 : 32 * huge_page);
+    blocks_.push_back(allocate_pages(room_));
+    used_ = 0;
+  }
+  taken_ += bytes;
+  used_ += bytes;
+  return blocks_.back().get() + used_ - bytes;
+}
+
+Scratch Scratch::of_this_thread() {
+  Scratch scratch;
+  scratch.move_to_next_block(0);
+  return scratch;
+}
+
+void Scratch::move_to_next_block(int64_t bytes) {
+  struct Block {
+    std::shared_ptr<std::byte> memory;
+    int64_t bytes = -1;
+  };
+  thread_local std::vector<Block> blocks;
+  if (blocks_used_ == blocks.size()) blocks.emplace_back();
+  Block& block = blocks[blocks_used_++];
+  if (block.bytes < bytes) {
+    const int64_t size = round_up(bytes + 1, 2 * huge_page);
+    block = {allocate_pages(size), size};
+  }
+  next_ = block.memory.get();
+  end_ = next_ + block.bytes;
+}
+
+}  // namespace marquet::core::cpu

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace marquet::core::cpu {
+
+inline int64_t divide_up(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
+inline int64_t round_up(int64_t value, int64_t multiple) { return divide_up(value, multiple) * multiple; }
+
+// Zeroed memory that goes back to the system when it is freed. Large blocks lie on huge pages.
+std::shared_ptr<std::byte> allocate_pages(int64_t bytes);
+
+// Holds packed weights end to end, in the order in which a run reads them.
+class WeightStore {
+ public:
+  std::byte* take(int64_t bytes);
+  int64_t bytes() const { return taken_; }
+
+ private:
+  std::vector<std::shared_ptr<std::byte>> blocks_;
+  int64_t used_ = 0, room_ = 0, taken_ = 0;
+};
+
+// A thread's stack of working memory. A copy continues from the same place, so a function that takes one by value
+// gives back what it took by returning. The same sequence of requests gets the same addresses.
+class Scratch {
+ public:
+  static Scratch of_this_thread();
+
+  // Aligned to 64 bytes, with 64 more that can be read.
+  template <class T = std::byte>
+  T* take(int64_t count) {
+    const int64_t bytes = (count * static_cast<int64_t>(sizeof(T)) + 63) & -64;
+    if (bytes > end_ - next_) move_to_next_block(bytes);
+    next_ += bytes;
+    return reinterpret_cast<T*>(next_ - bytes);
+  }
+
+ private:
+  void move_to_next_block(int64_t bytes);
+
+  std::byte *next_ = nullptr, *end_ = nullptr;
+  size_t blocks_used_ = 0;
+};
+
+}  // namespace marquet::core::cpu

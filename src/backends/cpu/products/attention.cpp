@@ -1,0 +1,116 @@
+// Attention for one head and a few queries at a time, so that the scores never leave the cache.
+
+#include "backends/cpu/products/epilogue.hpp"
+#include "backends/cpu/products/panels.hpp"
+
+namespace marquet::core::cpu {
+namespace {
+
+// The keys or the values of one head, as the weights of a product.
+class Factor {
+ public:
+  Factor(const Operand& arranged, const Binding& binding)
+      : packer_(arranged, {}, binding), kernel_(binding.machine.kernels.product(Multiplier::f32)) {}
+
+  const Panels& panels() const { return packer_.panels(); }
+
+  void pack(int64_t head, std::byte* to, const Context& context) const {
+    for (int64_t panel = 0; panel < panels().count; ++panel)
+      packer_.pack(head, panel, to + panels().offset(0, panel), context);
+  }
+
+  void multiply(Rows input, int64_t rows, const std::byte* packed, Rows output) const {
+    const Stretch all{0, panels().depth * 4};
+    for (int64_t panel = 0; panel < panels().count; ++panel) {
+      const Range columns = panels()[panel];
+      kernel_({input,
+               rows,
+               columns.count,
+               {&all, 1},
+               packed + panels().offset(0, panel),
+               panels().pitch(panel),
+               output + columns.first * 4});
+    }
+  }
+
+ private:
+  Packer packer_;
+  ProductKernel kernel_;
+};
+
+class AttentionJob final : public Job {
+ public:
+  AttentionJob(const Node& node, const Binding& binding)
+      : anchor_(*node.as<Attention>()),
+        kernels_(binding.machine.kernels),
+        query_(anchor_.query.formula, anchor_.query.shape, binding),
+        score_(anchor_.score.formula, anchor_.score.shape, binding),
+        epilogue_(node.epilogue, node.domain, binding),
+        keys_(anchor_.key, binding),
+        values_(anchor_.value, binding),
+        heads_(binding(node.domain[0])),
+        queries_(binding(node.domain[1]), parts(binding), 6) {}
+
+  int64_t tasks() const override { return heads_ * queries_.parts; }
+
+  void run(int64_t task, Context context) const override {
+    const int64_t head = task / queries_.parts;
+    std::byte* const keys = context.scratch.take(keys_.panels().group_bytes());
+    std::byte* const values = context.scratch.take(values_.panels().group_bytes());
+    if (std::exchange(*context.kept, head) != head) {
+      keys_.pack(head, keys, context);
+      values_.pack(head, values, context);
+    }
+    const Range all = queries_[task % queries_.parts];
+    const Cut blocks(all.count, divide_up(all.count, block_rows), 6);
+    for (int64_t block = 0; block < blocks.parts; ++block) {
+      attend({head * queries_.extent + all.first + blocks[block].first, blocks[block].count}, keys, values, context);
+    }
+  }
+
+ private:
+  static constexpr int64_t block_rows = 48;
+
+  // Every part of a head that goes to another thread packs the keys again, so heads are cut only to even the load.
+  int64_t parts(const Binding& binding) const {
+    if (heads_ % binding.threads == 0 || heads_ >= 8 * binding.threads) return 1;
+    return std::min(divide_up(4 * binding.threads, heads_), query_.rows() / heads_ / 24);
+  }
+
+  void attend(Range rows, const std::byte* keys, const std::byte* values, Context context) const {
+    const auto take = [&](const Program& program) {
+      const int64_t pitch = round_up(program.columns() * 4, 64);
+      const Matrix matrix{context.scratch.take(rows.count * pitch), pitch};
+      return std::pair(matrix, Rows{matrix.data, even_offsets(rows.count, pitch, context.scratch)});
+    };
+    const auto [queries, query_rows] = take(query_);
+    const auto [scores, score_rows] = take(score_);
+    const auto [sums, sum_rows] = take(epilogue_);
+    query_.run(rows, {0, query_.columns()}, queries, context);
+    keys_.multiply(query_rows, rows.count, keys, score_rows);
+    score_.run(rows, {0, score_.columns()}, scores, context);
+    kernels_.normalize(anchor_.zero_undefined_rows ? RowFunction::softmax_or_zero : RowFunction::softmax,
+                       score_rows.row<float>(0), rows.count, score_.columns(), scores.pitch / 4, 0);
+    values_.multiply(score_rows, rows.count, values, sum_rows);
+    epilogue_.run(rows, {0, epilogue_.columns()}, sums, context);
+  }
+
+  const Attention& anchor_;
+  const Kernels& kernels_;
+  Program query_, score_, epilogue_;
+  Factor keys_, values_;
+  int64_t heads_;
+  Cut queries_;
+};
+
+}  // namespace
+
+Step attention_step(const Node& original, const Loading& /*loading*/) {
+  Node node = original;
+  Attention& attention = *node.as<Attention>();
+  attention.key = Packer::arrange(attention.key, {});
+  attention.value = Packer::arrange(attention.value, {});
+  return step_of<AttentionJob>("fused attention", node);
+}
+
+}  // namespace marquet::core::cpu

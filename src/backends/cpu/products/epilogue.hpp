@@ -1,0 +1,39 @@
+#pragma once
+
+#include "backends/cpu/formula/program.hpp"
+
+namespace marquet::core::cpu {
+
+// The access of a load or store whose columns are neighbours in memory and that needs nothing but its buffer.
+bool is_plain(const Instruction& access, const Shape& shape, Type type, std::span<const Type> types);
+Access plain_access(const Instruction& access, const Shape& shape, const Binding& binding);
+
+// An epilogue, divided between what a product kernel does in registers and the rest.
+struct EpilogueParts {
+  // With `in_registers` false, all of it is the rest.
+  EpilogueParts(const Formula& epilogue, const Shape& domain, std::span<const Type> types, bool in_registers);
+
+  Shape domain;
+  std::optional<Instruction> bias, residual, store;  // There is a store only if nothing else is left.
+  Finish clamp;
+  Formula rest;
+};
+
+class Epilogue {
+ public:
+  Epilogue(const EpilogueParts& parts, const Binding& binding);
+
+  // Tells a product how to finish a tile. Its output is left as it is if there is a rest to run.
+  void direct(Product& product, const Tile& tile, Context& context) const;
+  void run_rest(const Tile& tile, Matrix sums, const Context& context) const {
+    if (rest_) rest_->run(tile, {&sums, 1}, context);
+  }
+  bool has_rest() const { return rest_.has_value(); }
+
+ private:
+  std::optional<Access> bias_, residual_, store_;
+  Finish clamp_;
+  std::optional<Program> rest_;
+};
+
+}  // namespace marquet::core::cpu

@@ -1,0 +1,425 @@
+#include "backends/cpu/simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/chain.cpp"
+#include <hwy/foreach_target.h>
+// The order matters.
+#include <hwy/contrib/math/math-inl.h>
+
+#include <cmath>
+#include <limits>
+
+#include "backends/cpu/simd/math-inl.h"
+#include "base/type.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace marquet::core::cpu::HWY_NAMESPACE {
+namespace {
+
+// The register is this many vectors, over which the cost of decoding a step is spread.
+constexpr int block = lanes == 1 ? 2 : registers / 4;
+static_assert(chain_rows % block == 0);
+
+#define EACH MARQUET_UNROLL for (int i = 0; i < block; ++i)
+
+// Where the register's vectors lie: side by side in a row, one in each of several rows, or likewise but cut short.
+enum class Walk : uint8_t { along, down, edge };
+
+template <class T>
+using Narrow = hn::Rebind<T, Floats>;
+using Halves = hn::Vec<Narrow<uint16_t>>;
+
+HWY_INLINE Vector widen_f16(Halves bits) {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128  // Highway's emulation has no infinities and truncates.
+  uint16_t from[lanes];
+  float to[lanes];
+  hn::StoreU(bits, Narrow<uint16_t>(), from);
+  std::transform(from, from + lanes, to, from_f16_bits);
+  return load(to);
+#else
+  return hn::PromoteTo(Floats(), hn::BitCast(Narrow<hwy::float16_t>(), bits));
+#endif
+}
+
+HWY_INLINE Halves narrow_f16(Vector value) {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  float from[lanes];
+  uint16_t to[lanes];
+  store(value, from);
+  std::transform(from, from + lanes, to, to_f16_bits);
+  return hn::LoadU(Narrow<uint16_t>(), to);
+#elif HWY_TARGET == HWY_AVX3
+  return Halves{_mm512_cvtps_ph(value.raw, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)};
+#else
+  return hn::BitCast(Narrow<uint16_t>(), hn::DemoteTo(Narrow<hwy::float16_t>(), value));
+#endif
+}
+
+HWY_INLINE Vector round_bf16(Vector value) {
+  const auto bits = as_words(value);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1));
+  const Vector rounded = as_floats(hn::Add(hn::Add(bits, hn::Set(Words(), 0x7FFF)), odd));
+  const Vector quiet = as_floats(hn::Or(bits, hn::Set(Words(), 0x400000)));
+  return hn::And(hn::IfThenElse(hn::IsNaN(value), quiet, rounded), as_floats(hn::Set(Words(), 0xFFFF0000)));
+}
+
+template <class Mask>
+HWY_INLINE Vector as_boolean(Mask mask) {
+  return as_floats(hn::IfThenElseZero(hn::RebindMask(Ints(), mask), hn::Set(Ints(), 1)));
+}
+
+// Highway's functions have a limited range. The lanes outside it go to the C library.
+HWY_INLINE Vector repaired(Vector x, Vector result, float low, float high, float (*function)(float)) {
+  if (hn::AllTrue(Floats(), hn::And(hn::Ge(x, splat(low)), hn::Le(x, splat(high))))) return result;
+  float arguments[lanes], results[lanes];
+  store(x, arguments);
+  store(result, results);
+  for (int i = 0; i < lanes; ++i) {
+    if (!(arguments[i] >= low && arguments[i] <= high)) results[i] = function(arguments[i]);
+  }
+  return load(results);
+}
+
+HWY_NOINLINE Vector rare_function(ChainStep::Action action, Vector x) {
+  using Limits = std::numeric_limits<float>;
+  constexpr float widest_angle = 1000;
+  switch (action) {
+    case ChainStep::log:
+      return repaired(x, hn::Log(Floats(), x), Limits::min(), Limits::max(), ::logf);
+    case ChainStep::sin:
+      return repaired(x, hn::Sin(Floats(), x), -widest_angle, widest_angle, ::sinf);
+    case ChainStep::cos:
+      return repaired(x, hn::Cos(Floats(), x), -widest_angle, widest_angle, ::cosf);
+    case ChainStep::log1p:
+      return repaired(x, hn::Log1p(Floats(), x), -0.999F, Limits::max(), ::log1pf);
+    case ChainStep::tan:
+      return repaired(x, hn::Sin(Floats(), x) / hn::Cos(Floats(), x), -1.5, 1.5, ::tanf);
+    default:
+      return expm1(x);
+  }
+}
+
+HWY_NOINLINE Vector rare_function(ChainStep::Action action, Vector x, Vector y) {
+  if (action == ChainStep::power) {
+    // The error of the logarithm grows with the exponent, so this serves only for moderate results.
+    const Vector exponent = y * rare_function(ChainStep::log, x);
+    if (hn::AllTrue(Floats(), hn::Lt(hn::Abs(exponent), splat(2)))) return exp(exponent);
+  }
+  const auto function = action == ChainStep::power ? ::powf : action == ChainStep::atan2 ? ::atan2f : ::fmodf;
+  float left[lanes], right[lanes];
+  store(x, left);
+  store(y, right);
+  std::transform(left, left + lanes, right, left, function);
+  return load(left);
+}
+
+HWY_NOINLINE void apply_function(ChainStep::Action action, Vector* x, const Vector* y) {
+  for (int i = 0; i < block; ++i) x[i] = rare_function(action, x[i], y[i]);
+}
+
+HWY_NOINLINE void apply_function(ChainStep::Action action, Vector* x) {
+  switch (action) {
+    case ChainStep::exp:
+      EACH x[i] = exp(x[i]);
+      break;
+    case ChainStep::tanh:
+      EACH x[i] = tanh(x[i]);
+      break;
+    case ChainStep::erf:
+      EACH x[i] = erf(x[i]);
+      break;
+    case ChainStep::sigmoid:
+      EACH x[i] = sigmoid(x[i]);
+      break;
+    default:
+      for (int i = 0; i < block; ++i) x[i] = rare_function(action, x[i]);
+  }
+}
+
+// The elements that the register stands for.
+template <Walk walk>
+struct Place {
+  int64_t row, column, count;
+
+  template <class T>
+  HWY_INLINE T* address(const Rows& rows, int i) const {
+    const Rows shifted = rows + column * static_cast<int64_t>(sizeof(T));
+    return walk == Walk::along ? shifted.row<T>(row) + i * lanes : shifted.row<T>(row + i);
+  }
+  template <class T>
+  HWY_INLINE hn::Vec<Narrow<T>> read(const T* from) const {
+    return walk == Walk::edge ? load_some(Narrow<T>(), from, count) : hn::LoadU(Narrow<T>(), from);
+  }
+  template <class T>
+  HWY_INLINE Vector widened(const Rows& rows, int i) const {
+    return as_floats(hn::PromoteTo(Ints(), read(address<T>(rows, i))));
+  }
+  template <class T>
+  HWY_INLINE void write(hn::Vec<Narrow<T>> value, const Rows& rows, int i) const {
+    if (walk == Walk::edge) return store_some(value, Narrow<T>(), address<T>(rows, i), count);
+    hn::StoreU(value, Narrow<T>(), address<T>(rows, i));
+  }
+  template <class T>
+  HWY_INLINE void write_narrowed(Vector value, const Rows& rows, int i) const {
+#if HWY_TARGET == HWY_AVX3  // The value is in range, so one truncation does for Highway's saturating packs.
+    if constexpr (sizeof(T) == 1) write<T>({_mm512_cvtepi32_epi8(as_ints(value).raw)}, rows, i);
+    if constexpr (sizeof(T) == 2) write<T>({_mm512_cvtepi32_epi16(as_ints(value).raw)}, rows, i);
+#else
+    write<T>(hn::DemoteTo(Narrow<T>(), as_ints(value)), rows, i);
+#endif
+  }
+};
+
+template <Walk walk>
+HWY_INLINE void fetch(const Chain& chain, ChainStep step, const Place<walk>& at, Vector (&y)[block]) {
+  const Rows rows = step.fetch >= ChainStep::uniform ? chain.operands[step.operand] : Rows();
+  switch (step.fetch) {
+    case ChainStep::none:
+    case ChainStep::constant:
+      EACH y[i] = as_floats(hn::Set(Words(), step.operand));
+      break;
+    case ChainStep::slot:
+      EACH y[i] = load(chain.slots + step.operand * chain_slot_bytes + i * vector_bytes);
+      break;
+    case ChainStep::uniform:
+      EACH y[i] = broadcast(rows.row<float>(0));
+      break;
+    case ChainStep::per_row:
+      EACH y[i] = broadcast(rows.row<float>(at.row + (walk == Walk::along ? 0 : i)));
+      break;
+    case ChainStep::per_column:
+      EACH y[i] = at.read(rows.row<float>(0) + at.column + (walk == Walk::along ? i * lanes : 0));
+      break;
+    case ChainStep::lanes:
+      EACH y[i] = at.read(at.template address<float>(rows, i));
+      break;
+    case ChainStep::from_u8:
+      EACH y[i] = at.template widened<uint8_t>(rows, i);
+      break;
+    case ChainStep::from_i8:
+      EACH y[i] = at.template widened<int8_t>(rows, i);
+      break;
+    case ChainStep::from_u16:
+      EACH y[i] = at.template widened<uint16_t>(rows, i);
+      break;
+    case ChainStep::from_i16:
+      EACH y[i] = at.template widened<int16_t>(rows, i);
+      break;
+    case ChainStep::from_f16:
+      EACH y[i] = widen_f16(at.read(at.template address<uint16_t>(rows, i)));
+      break;
+    case ChainStep::from_bf16:
+      EACH y[i] = as_floats(hn::ShiftLeft<16>(as_words(at.template widened<uint16_t>(rows, i))));
+      break;
+    default:
+      __builtin_unreachable();
+  }
+}
+
+template <Walk walk>
+HWY_INLINE void put(ChainStep::Action action, const Rows rows, const Place<walk>& at, const Vector (&x)[block]) {
+  switch (action) {
+    case ChainStep::store:
+      EACH at.template write<float>(x[i], rows, i);
+      break;
+    case ChainStep::store_u8:
+      EACH at.template write_narrowed<uint8_t>(x[i], rows, i);
+      break;
+    case ChainStep::store_i8:
+      EACH at.template write_narrowed<int8_t>(x[i], rows, i);
+      break;
+    case ChainStep::store_u16:
+      EACH at.template write_narrowed<uint16_t>(x[i], rows, i);
+      break;
+    case ChainStep::store_i16:
+      EACH at.template write_narrowed<int16_t>(x[i], rows, i);
+      break;
+    case ChainStep::store_f16:
+      EACH at.template write<uint16_t>(narrow_f16(x[i]), rows, i);
+      break;
+    default:
+      EACH at.template write_narrowed<uint16_t>(as_floats(hn::ShiftRight<16>(as_words(round_bf16(x[i])))), rows, i);
+  }
+}
+
+HWY_INLINE void combine(ChainStep::Action action, const std::byte* slots, Vector (&x)[block],
+                        const Vector (&y)[block]) {
+  switch (action) {
+    case ChainStep::take:
+      EACH x[i] = y[i];
+      break;
+    case ChainStep::add:
+      EACH x[i] = x[i] + y[i];
+      break;
+    case ChainStep::subtract:
+      EACH x[i] = x[i] - y[i];
+      break;
+    case ChainStep::multiply:
+      EACH x[i] = x[i] * y[i];
+      break;
+    case ChainStep::divide:
+      EACH x[i] = x[i] / y[i];
+      break;
+    case ChainStep::minimum:
+      EACH x[i] = minimum(x[i], y[i]);
+      break;
+    case ChainStep::maximum:
+      EACH x[i] = maximum(x[i], y[i]);
+      break;
+    case ChainStep::at_least:
+      EACH x[i] = at_least(x[i], y[i]);
+      break;
+    case ChainStep::at_most:
+      EACH x[i] = at_most(x[i], y[i]);
+      break;
+    case ChainStep::equal:
+      EACH x[i] = as_boolean(hn::Eq(x[i], y[i]));
+      break;
+    case ChainStep::less:
+      EACH x[i] = as_boolean(hn::Lt(x[i], y[i]));
+      break;
+    case ChainStep::less_equal:
+      EACH x[i] = as_boolean(hn::Le(x[i], y[i]));
+      break;
+    case ChainStep::add_integer:
+      EACH x[i] = as_floats(hn::Add(as_words(x[i]), as_words(y[i])));
+      break;
+    case ChainStep::subtract_integer:
+      EACH x[i] = as_floats(hn::Sub(as_words(x[i]), as_words(y[i])));
+      break;
+    case ChainStep::multiply_integer:
+      EACH x[i] = as_floats(hn::Mul(as_words(x[i]), as_words(y[i])));
+      break;
+    case ChainStep::minimum_integer:
+      EACH x[i] = as_floats(hn::Min(as_ints(x[i]), as_ints(y[i])));
+      break;
+    case ChainStep::maximum_integer:
+      EACH x[i] = as_floats(hn::Max(as_ints(x[i]), as_ints(y[i])));
+      break;
+    case ChainStep::equal_integer:
+      EACH x[i] = as_boolean(hn::Eq(as_ints(x[i]), as_ints(y[i])));
+      break;
+    case ChainStep::less_integer:
+      EACH x[i] = as_boolean(hn::Lt(as_ints(x[i]), as_ints(y[i])));
+      break;
+    case ChainStep::bit_and:
+      EACH x[i] = hn::And(x[i], y[i]);
+      break;
+    case ChainStep::bit_or:
+      EACH x[i] = hn::Or(x[i], y[i]);
+      break;
+    case ChainStep::bit_xor:
+      EACH x[i] = hn::Xor(x[i], y[i]);
+      break;
+    case ChainStep::shift_left:
+      EACH x[i] = as_floats(as_words(x[i]) << as_words(y[i]));
+      break;
+    case ChainStep::shift_right:
+      EACH x[i] = as_floats(as_ints(x[i]) >> as_ints(y[i]));
+      break;
+    case ChainStep::shift_right_unsigned:
+      EACH x[i] = as_floats(as_words(x[i]) >> as_words(y[i]));
+      break;
+    case ChainStep::select:
+      EACH {
+        const auto is_zero = hn::Eq(as_ints(load(slots + i * vector_bytes)), hn::Zero(Ints()));
+        x[i] = hn::IfThenElse(hn::RebindMask(Floats(), is_zero), y[i], x[i]);
+      }
+      break;
+    case ChainStep::power:
+    case ChainStep::atan2:
+    case ChainStep::remainder: {
+      Vector left[block], right[block];  // Passing the register itself would keep it in memory.
+      EACH left[i] = x[i], right[i] = y[i];
+      apply_function(action, left, right);
+      EACH x[i] = left[i];
+      break;
+    }
+    default:
+      __builtin_unreachable();
+  }
+}
+
+HWY_INLINE void transform(ChainStep::Action action, Vector (&x)[block]) {
+  switch (action) {
+    case ChainStep::floor:
+      EACH x[i] = hn::Floor(x[i]);
+      break;
+    case ChainStep::ceil:
+      EACH x[i] = hn::Ceil(x[i]);
+      break;
+    case ChainStep::round:
+      EACH x[i] = hn::Round(x[i]);
+      break;
+    case ChainStep::sqrt:
+      EACH x[i] = hn::Sqrt(x[i]);
+      break;
+    case ChainStep::to_float:
+      EACH x[i] = hn::ConvertTo(Floats(), as_ints(x[i]));
+      break;
+    case ChainStep::to_integer:
+      EACH x[i] = as_floats(hn::ConvertTo(Ints(), hn::IfThenZeroElse(hn::IsNaN(x[i]), x[i])));
+      break;
+    case ChainStep::round_f16:
+      EACH x[i] = widen_f16(narrow_f16(x[i]));
+      break;
+    case ChainStep::round_bf16:
+      EACH x[i] = round_bf16(x[i]);
+      break;
+    default: {
+      Vector copy[block];  // Passing `x` itself would keep it in memory.
+      EACH copy[i] = x[i];
+      apply_function(action, copy);
+      EACH x[i] = copy[i];
+    }
+  }
+}
+
+template <Walk walk>
+HWY_NOINLINE void run_columns(const Chain chain, int64_t first, int64_t last) {
+  constexpr int64_t height = walk == Walk::along ? 1 : block;
+  for (int64_t row = 0; row < chain.rows; row += height) {
+    for (int64_t column = first; column < last; column += lanes * block / height) {
+      const Place<walk> at{row, column, last - column};
+      Vector x[block], y[block];
+      EACH x[i] = splat(0);
+      for (const ChainStep step : chain.steps) {
+        if (step.fetch != ChainStep::none) {
+          fetch(chain, step, at, y);
+          combine(step.action, chain.slots, x, y);
+        } else if (step.action == ChainStep::save) {
+          EACH store(x[i], chain.slots + step.operand * chain_slot_bytes + i * vector_bytes);
+        } else if (step.action <= ChainStep::store_bf16) {
+          put(step.action, chain.operands[step.operand], at, x);
+        } else {
+          transform(step.action, x);
+        }
+      }
+    }
+  }
+}
+
+void run_chain(const Chain& chain) {
+  const int64_t blocks = chain.columns / (lanes * block) * (lanes * block);
+  const int64_t vectors = chain.columns / lanes * lanes;
+  if (blocks > 0) run_columns<Walk::along>(chain, 0, blocks);
+  if (vectors > blocks) run_columns<Walk::down>(chain, blocks, vectors);
+  if (lanes > 1 && chain.columns > vectors) run_columns<Walk::edge>(chain, vectors, chain.columns);
+}
+
+#undef EACH
+
+void add_chain(Kernels& kernels) {
+  kernels.lanes = lanes;
+  kernels.chain = run_chain;
+}
+
+}  // namespace
+}  // namespace marquet::core::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace marquet::core::cpu {
+void add_chain_kernels(InstructionSet set, Kernels& kernels) { MARQUET_FOR_SET(set, add_chain)(kernels); }
+}  // namespace marquet::core::cpu
+#endif

@@ -1,0 +1,150 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+// The inner loops, compiled once for each instruction set. They know nothing of formulas, shapes or threads.
+namespace marquet::core::cpu {
+
+enum class InstructionSet : uint8_t { baseline, avx2, avx512 };  // On Arm the baseline is NEON.
+
+// Row n starts at base + offsets[n], and its elements are contiguous. All offsets and strides here count bytes.
+struct Rows {
+  std::byte* base = nullptr;
+  const int64_t* offsets = nullptr;
+
+  template <class T>
+  T* row(int64_t number) const {
+    return reinterpret_cast<T*>(base + offsets[number]);
+  }
+  Rows operator+(int64_t bytes) const { return {base + bytes, offsets}; }
+};
+
+// One step of a chain, which is a program for a machine with one register of 32-bit lanes. A step fetches an operand
+// and acts on the register with it.
+struct ChainStep {
+  enum Fetch : uint8_t {
+    none,
+    constant,    // `operand` is the bits themselves.
+    slot,        // What `save` put aside.
+    uniform,     // From here on, `operand` picks a Rows. This reads the first element of the first row.
+    per_row,     // The first element of each row.
+    per_column,  // The first row.
+    lanes,
+    from_u8,
+    from_i8,
+    from_u16,
+    from_i16,
+    from_f16,
+    from_bf16,
+  };
+  // clang-format off
+  enum Action : uint8_t {
+    take, save, store, store_u8, store_i8, store_u16, store_i16, store_f16, store_bf16,
+    // On floats. The operand of at_least and at_most is not NaN.
+    add, subtract, multiply, divide, minimum, maximum, at_least, at_most, equal, less, less_equal,
+    power, atan2, remainder,
+    floor, ceil, round, sqrt, to_integer, round_f16, round_bf16,
+    // On integers.
+    add_integer, subtract_integer, multiply_integer, minimum_integer, maximum_integer, equal_integer, less_integer,
+    bit_and, bit_or, bit_xor, shift_left, shift_right, shift_right_unsigned, to_float,
+    // Keeps the register where slot 0 is not zero, and takes the operand elsewhere.
+    select,
+    // Functions of floats.
+    exp, expm1, log, log1p, sin, cos, tan, tanh, erf, sigmoid,
+  };
+  // clang-format on
+  Fetch fetch;
+  Action action;
+  uint32_t operand;
+};
+
+// A chain works on this many rows at once, so its tables of rows repeat their last entry up to a multiple of it.
+constexpr int64_t chain_rows = 8;
+constexpr int64_t chain_slot_bytes = chain_rows * 64;
+
+struct Chain {
+  std::span<const ChainStep> steps;
+  const Rows* operands;
+  int64_t rows, columns;
+  std::byte* slots;
+};
+
+// What a product multiplies. A lane always holds four bytes, which may be several consecutive factors.
+enum class Multiplier : uint8_t {
+  f32,
+  per_lane,  // f32, but each column has an input of its own: a depthwise convolution.
+  bf16_pairs,
+  i16_pairs,
+  byte_quads,  // Signed weights. The input is unsigned on x86 and signed on Arm.
+  bf16_tiles,  // The same as pairs and quads, on AMX. Input rows are evenly spaced, in one run of whole cache lines.
+  byte_tiles,
+};
+
+// Contiguous bytes of each input row.
+struct Stretch {
+  int64_t first, last;
+};
+
+// What is done to a finished sum before it is stored, in this order.
+struct Finish {
+  const std::byte* bias = nullptr;  // Of the type of the sums. The rest is for floats only.
+  Rows residual = {};
+  bool clamps = false;
+  float low = 0, high = 0;
+};
+
+// Rows of input times one panel of weights, which is at most `panel_vectors` wide and is read in whole vectors.
+struct Product {
+  Rows input;
+  int64_t rows, columns;
+  std::span<const Stretch> stretches;
+  const std::byte* weights;
+  int64_t pitch;  // From one lane's worth of factors to the next.
+  Rows output;
+  Rows earlier = {};  // Partial sums to add.
+  Finish finish = {};
+  std::span<const std::byte> upcoming = {};  // Weights to bring into the cache meanwhile.
+};
+using ProductKernel = void (*)(const Product&);
+
+// A square of vectors that Winograd's transforms read or write.
+struct Square {
+  std::byte* data;
+  int64_t down, across;
+};
+using WinogradTransform = void (*)(const Square& from, const Square& to, int64_t vectors);
+
+enum class Fold : uint8_t { add, multiply, minimum, maximum };
+enum class RowFunction : uint8_t { softmax, softmax_or_zero, log_softmax, standardize, root_mean_square };
+
+struct Kernels {
+  int64_t lanes;
+  void (*chain)(const Chain&);
+
+  int64_t panel_vectors;
+  ProductKernel (*product)(Multiplier);
+  ProductKernel (*narrow_product)(Multiplier);
+  // By the side of the output tile, 2 or 4.
+  WinogradTransform (*winograd_weights)(int64_t side);
+  WinogradTransform (*winograd_input)(int64_t side);
+  WinogradTransform (*winograd_output)(int64_t side);
+
+  // to.row(c)[r] = from.row(r)[c], for elements of four bytes.
+  void (*transpose)(Rows from, Rows to, int64_t rows, int64_t columns);
+  // Fold a dense matrix into `totals`, which has an entry for each column or for each row.
+  void (*fold_down)(Fold, const float* values, int64_t rows, int64_t columns, float* totals);
+  void (*fold_across)(Fold, const float* values, int64_t rows, int64_t columns, float* totals);
+  // In place, on rows that lie `pitch` floats apart.
+  void (*normalize)(RowFunction, float* values, int64_t rows, int64_t columns, int64_t pitch, float epsilon);
+};
+
+// Each file of this folder fills in its own entries.
+void add_chain_kernels(InstructionSet set, Kernels& kernels);
+void add_product_kernels(InstructionSet set, Kernels& kernels);
+void add_narrow_product_kernels(InstructionSet set, Kernels& kernels);
+void add_winograd_kernels(InstructionSet set, Kernels& kernels);
+void add_row_kernels(InstructionSet set, Kernels& kernels);
+
+}  // namespace marquet::core::cpu

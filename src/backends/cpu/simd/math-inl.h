@@ -1,0 +1,99 @@
+// Functions of floats, good to about two units in the last place. The coefficients are minimax fits.
+#if defined(MARQUET_MATH_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef MARQUET_MATH_INL
+#undef MARQUET_MATH_INL
+#else
+#define MARQUET_MATH_INL
+#endif
+
+#include "backends/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace marquet::core::cpu::HWY_NAMESPACE {
+
+// The highest power's coefficient comes first.
+template <class... Rest>
+HWY_INLINE Vector polynomial(Vector x, float first, Rest... rest) {
+  Vector sum = splat(first);
+  ((sum = hn::MulAdd(sum, x, splat(rest))), ...);
+  return sum;
+}
+
+// Adding this rounds a small number to an integer, which it leaves in the low bits.
+constexpr float integer_shift = 0x1.8p23F;
+
+// For an integer in [-126, 127] to which integer_shift was added.
+HWY_INLINE Vector power_of_two(Vector shifted) {
+  return as_floats(hn::Add(hn::ShiftLeft<23>(as_words(shifted)), as_words(splat(1))));
+}
+
+// exp(x) = 2^(shifted - integer_shift) * (1 + fraction)
+struct Exponential {
+  Vector shifted, fraction;
+};
+HWY_INLINE Exponential split_exponential(Vector x) {
+  const Vector shifted = hn::MulAdd(x, splat(1.44269504F), splat(integer_shift));
+  const Vector n = shifted - splat(integer_shift);
+  // ln 2 is in two parts, of which the first multiplies exactly.
+  const Vector r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
+  return {shifted,
+          hn::MulAdd(polynomial(r, 0.0013946445F, 0.00836658292F, 0.0416662805F, 0.166665435F, 0.5F), r * r, r)};
+}
+
+HWY_INLINE Vector exp(Vector x) {
+  const auto [shifted, fraction] = split_exponential(at_most(at_least(x, splat(-104)), splat(89)));
+  const Vector n = shifted - splat(integer_shift);
+#if HWY_TARGET == HWY_AVX3
+  return Vector{_mm512_scalef_ps((fraction + splat(1)).raw, n.raw)};
+#else
+  // Scaling twice reaches the subnormal numbers and infinity.
+  const Vector half = hn::MulAdd(n, splat(0.5F), splat(integer_shift));
+  return (fraction + splat(1)) * power_of_two(half) * power_of_two(shifted - half + splat(integer_shift));
+#endif
+}
+
+// For x <= 0. It gives 0 in place of numbers so small that products with them would be subnormal, and therefore slow.
+HWY_INLINE Vector exp_of_negative(Vector x) {
+  const Vector least = splat(-87);
+  const auto [shifted, fraction] = split_exponential(at_least(x, least));
+  const Vector scale = power_of_two(shifted);
+  return hn::IfThenZeroElse(hn::Lt(x, least), hn::MulAdd(fraction, scale, scale));
+}
+
+// For x in [-87, 88].
+HWY_INLINE Vector expm1_in_range(Vector x) {
+  const auto [shifted, fraction] = split_exponential(x);
+  const Vector scale = power_of_two(shifted);
+  return hn::MulAdd(fraction, scale, scale - splat(1));
+}
+
+HWY_INLINE Vector expm1(Vector x) {
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(20)), hn::CopySign(expm1_in_range(x), x), exp(x) - splat(1));
+}
+
+HWY_INLINE Vector sigmoid(Vector x) { return splat(1) / (splat(1) + exp(hn::Neg(x))); }
+
+HWY_INLINE Vector tanh(Vector x) {
+  const Vector size = at_most(hn::Abs(x), splat(10));
+  const Vector grown = expm1_in_range(size + size);
+  return hn::CopySignToAbs(grown / (grown + splat(2)), x);
+}
+
+HWY_INLINE Vector erf(Vector x) {
+  const Vector size = at_most(hn::Abs(x), splat(4));
+  const Vector slope = polynomial(size * size, 7.8891193e-05F, -0.000802084105F, 0.00518953521F, -0.0268544443F,
+                                  0.112836003F, -0.37612626F, 0.128379166F);
+  // From 1 on, the fit is to log2(1 - erf(x)).
+  const Vector exponent = polynomial(size, 0.00026772797F, -0.0042409692F, 0.031458471F, -0.1486516F, -0.920764923F,
+                                     -1.62597513F, -0.000510294107F);
+  const Vector shifted = exponent + splat(integer_shift);
+  const Vector mantissa = polynomial(exponent - (shifted - splat(integer_shift)), 0.00134072558F, 0.00967187528F,
+                                     0.0555030853F, 0.24022235F, 0.693147242F, 1.0F);
+  const Vector far = hn::NegMulAdd(mantissa, power_of_two(shifted), splat(1));
+  return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(1)), hn::MulAdd(slope, size, size), far), x);
+}
+
+}  // namespace marquet::core::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

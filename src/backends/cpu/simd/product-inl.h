@@ -1,0 +1,124 @@
+// The register-blocked product, for any way of multiplying lanes.
+#if defined(MARQUET_PRODUCT_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef MARQUET_PRODUCT_INL
+#undef MARQUET_PRODUCT_INL
+#else
+#define MARQUET_PRODUCT_INL
+#endif
+
+#include <utility>
+
+#include "backends/cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace marquet::core::cpu::HWY_NAMESPACE {
+
+constexpr int panel_vectors = registers / 8;
+// Sums take three quarters of the vector registers. Each row also takes a general register for its address.
+constexpr int most_rows(int vectors) { return lanes == 1 ? 2 : std::min(8, registers * 3 / 4 / vectors); }
+
+// Walks over the upcoming weights while a product runs. Each step of the sum asks for one cache line.
+struct Prefetcher {
+  const std::byte* next;
+  int64_t step;
+};
+
+template <int vectors>
+HWY_INLINE Vector load_part(const float* row, int vector, int64_t last_lanes) {
+  return vector + 1 < vectors ? load(row + vector * lanes) : load_some(row + vector * lanes, last_lanes);
+}
+
+#define EACH_SUM MARQUET_UNROLL for (int r = 0; r < rows; ++r) MARQUET_UNROLL for (int v = 0; v < vectors; ++v)
+
+template <class Lane, int rows, int vectors>
+HWY_INLINE void finish_block(const Product& product, int64_t first, Vector (&sums)[rows][vectors]) {
+  const int64_t last_lanes = product.columns - (vectors - 1) * lanes;
+  const Finish finish = product.finish;
+  if (const Rows earlier = product.earlier; earlier.base != nullptr) {
+    EACH_SUM sums[r][v] = Lane::add(sums[r][v], load_part<vectors>(earlier.row<float>(first + r), v, last_lanes));
+  }
+  if (const auto* bias = reinterpret_cast<const float*>(finish.bias)) {
+    EACH_SUM sums[r][v] = Lane::add(sums[r][v], load_part<vectors>(bias, v, last_lanes));
+  }
+  if constexpr (Lane::gives_floats) {
+    if (finish.residual.base != nullptr) {
+      EACH_SUM sums[r][v] += load_part<vectors>(finish.residual.row<float>(first + r), v, last_lanes);
+    }
+    if (finish.clamps) EACH_SUM sums[r][v] = at_most(at_least(sums[r][v], splat(finish.low)), splat(finish.high));
+  }
+  MARQUET_UNROLL for (int r = 0; r < rows; ++r) {
+    auto* const output = product.output.row<float>(first + r);
+    MARQUET_UNROLL for (int v = 0; v + 1 < vectors; ++v) store(sums[r][v], output + v * lanes);
+    store_some(sums[r][vectors - 1], output + (vectors - 1) * lanes, last_lanes);
+  }
+}
+
+template <class Lane, int rows, int vectors>
+void multiply_block(const Product& product, int64_t first, Prefetcher& prefetcher) {
+  Vector sums[rows][vectors];
+  EACH_SUM sums[r][v] = splat(0);
+  const std::byte* input[rows];
+  MARQUET_UNROLL for (int r = 0; r < rows; ++r) input[r] = product.input.row<std::byte>(first + r);
+  const std::byte* weights = product.weights;
+  const std::byte* upcoming = prefetcher.next;
+  for (const Stretch stretch : product.stretches) {
+    int64_t at = stretch.first;
+    do {
+      Vector panel[vectors];
+      MARQUET_UNROLL for (int v = 0; v < vectors; ++v) panel[v] = load(weights + v * vector_bytes);
+      weights += product.pitch;
+      if constexpr (!Lane::reads_vectors) {
+        __builtin_prefetch(upcoming, 0, 2);
+        upcoming += prefetcher.step;
+      }
+      EACH_SUM {
+        const Vector factor = Lane::reads_vectors ? load(input[r] + at + v * vector_bytes) : broadcast(input[r] + at);
+        sums[r][v] = Lane::multiply_add(factor, panel[v], sums[r][v]);
+      }
+      at += 4;
+    } while (!Lane::reads_vectors && at != stretch.last);
+  }
+  prefetcher.next = upcoming;
+  finish_block<Lane>(product, first, sums);
+}
+
+#undef EACH_SUM
+
+using BlockKernel = void (*)(const Product&, int64_t, Prefetcher&);
+
+template <class Lane, int vectors, int... rows>
+constexpr std::array<BlockKernel, 8> blocks_of_width(std::integer_sequence<int, rows...> /*unused*/) {
+  return {multiply_block<Lane, rows + 1, vectors>...};
+}
+template <class Lane, int... vectors>
+constexpr std::array<std::array<BlockKernel, 8>, panel_vectors> blocks(
+    std::integer_sequence<int, vectors...> /*unused*/) {
+  return {blocks_of_width<Lane, vectors + 1>(std::make_integer_sequence<int, most_rows(vectors + 1)>())...};
+}
+
+template <class Lane>
+void multiply(const Product& product) {
+  static constexpr auto kernels = blocks<Lane>(std::make_integer_sequence<int, panel_vectors>());
+  const int vectors = static_cast<int>((product.columns + lanes - 1) / lanes);
+  // The blocks differ by one row at most, since a short one would be held up by the latency of its sums.
+  const int rows = static_cast<int>(product.rows);
+  const int count = (rows + most_rows(vectors) - 1) / most_rows(vectors);
+  const int height = rows / count, taller = rows % count;
+
+  Prefetcher prefetcher{product.weights, 0};
+  if (!product.upcoming.empty()) {
+    int64_t steps = 0;
+    for (const Stretch stretch : product.stretches) steps += (stretch.last - stretch.first) / 4 * count;
+    prefetcher = {product.upcoming.data(), std::min<int64_t>(64, (product.upcoming.size() + steps - 1) / steps)};
+  }
+  for (int block = 0, first = 0; block < count; ++block) {
+    const int size = height + (block < taller ? 1 : 0);
+    kernels[vectors - 1][size - 1](product, first, prefetcher);
+    first += size;
+  }
+}
+
+}  // namespace marquet::core::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,200 @@
+#include "backends/cpu/simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include <cmath>
+
+#include "backends/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace marquet::core::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE void transpose_square(Vector (&square)[lanes]) {
+#if HWY_TARGET != HWY_SCALAR
+  // Each round moves one bit from an element's column number to its row number.
+  MARQUET_UNROLL for (int round = 1; round < lanes; round *= 2) {
+    Vector next[lanes];
+    MARQUET_UNROLL for (int i = 0; i < lanes / 2; ++i) {
+      next[i] = hn::ConcatEven(Floats(), square[2 * i + 1], square[2 * i]);
+      next[i + lanes / 2] = hn::ConcatOdd(Floats(), square[2 * i + 1], square[2 * i]);
+    }
+    MARQUET_UNROLL for (int i = 0; i < lanes; ++i) square[i] = next[i];
+  }
+#else
+  static_cast<void>(square);
+#endif
+}
+
+void transpose(Rows from, Rows to, int64_t rows, int64_t columns) {
+  for (int64_t column = 0; column < columns; column += lanes) {
+    const int64_t width = std::min(lanes, columns - column);
+    for (int64_t row = 0; row < rows; row += lanes) {
+      const int64_t height = std::min(lanes, rows - row);
+      Vector square[lanes];
+      MARQUET_UNROLL for (int i = 0; i < lanes; ++i) {
+        square[i] = i < height ? load_some(from.row<float>(row + i) + column, width) : splat(0);
+      }
+      transpose_square(square);
+      MARQUET_UNROLL for (int i = 0; i < lanes; ++i) {
+        if (i < width) store_some(square[i], to.row<float>(column + i) + row, height);
+      }
+    }
+  }
+}
+
+template <Fold fold>
+struct Folder {
+  static constexpr float identity = std::array{0.0F, 1.0F, HUGE_VALF, -HUGE_VALF}[static_cast<int>(fold)];
+
+  static HWY_INLINE Vector apply(Vector x, Vector y) {
+    if (fold == Fold::add) return x + y;
+    if (fold == Fold::multiply) return x * y;
+    return fold == Fold::minimum ? minimum(x, y) : maximum(x, y);
+  }
+
+  // Folds element(0) to element(count - 1) in four independent chains.
+  template <class Element>
+  static HWY_INLINE Vector over(int64_t count, const Element& element) {
+    Vector parts[4] = {splat(identity), splat(identity), splat(identity), splat(identity)};
+    int64_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+      MARQUET_UNROLL for (int part = 0; part < 4; ++part) parts[part] = apply(parts[part], element(i + part));
+    }
+    for (; i < count; ++i) parts[0] = apply(parts[0], element(i));
+    return apply(apply(parts[0], parts[1]), apply(parts[2], parts[3]));
+  }
+
+  // Folds function(x) over a row. Every lane of the result has the total.
+  template <class Function>
+  static HWY_INLINE Vector across(const float* row, int64_t count, const Function& function) {
+    Vector total = over(count / lanes, [&](int64_t i) HWY_ATTR { return function(load(row + i * lanes)); });
+    if (const int64_t rest = count % lanes; rest > 0) {
+      const Vector last = function(load_some(row + count - rest, rest));
+      total = apply(total, hn::IfThenElse(hn::FirstN(Floats(), rest), last, splat(identity)));
+    }
+    MARQUET_UNROLL for (int distance = 1; distance < lanes; distance *= 2) {
+      const auto partners = hn::Xor(hn::Iota(Ints(), 0), hn::Set(Ints(), distance));
+      total = apply(total, hn::TableLookupLanes(total, hn::IndicesFromVec(Floats(), partners)));
+    }
+    return total;
+  }
+
+  static void fold_down(const float* values, int64_t rows, int64_t columns, float* totals) {
+    for (int64_t column = 0; column < columns; column += lanes) {
+      const int64_t width = std::min(lanes, columns - column);
+      const Vector total =
+          over(rows, [&](int64_t row) HWY_ATTR { return load_some(values + row * columns + column, width); });
+      store_some(apply(load_some(totals + column, width), total), totals + column, width);
+    }
+  }
+
+  static void fold_across(const float* values, int64_t rows, int64_t columns, float* totals) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const Vector total = across(values + row * columns, columns, [](Vector x) HWY_ATTR { return x; });
+      totals[row] = hn::GetLane(apply(splat(totals[row]), total));
+    }
+  }
+};
+using Sum = Folder<Fold::add>;
+using Largest = Folder<Fold::maximum>;
+
+void fold_down(Fold fold, const float* values, int64_t rows, int64_t columns, float* totals) {
+  constexpr std::array kernels{Sum::fold_down, Folder<Fold::multiply>::fold_down, Folder<Fold::minimum>::fold_down,
+                               Largest::fold_down};
+  kernels[static_cast<int>(fold)](values, rows, columns, totals);
+}
+
+void fold_across(Fold fold, const float* values, int64_t rows, int64_t columns, float* totals) {
+  constexpr std::array kernels{Sum::fold_across, Folder<Fold::multiply>::fold_across,
+                               Folder<Fold::minimum>::fold_across, Largest::fold_across};
+  kernels[static_cast<int>(fold)](values, rows, columns, totals);
+}
+
+template <class Function>
+HWY_INLINE void update(float* row, int64_t count, const Function& function) {
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) store(function(load(row + i)), row + i);
+  if (i < count) store_some(function(load_some(row + i, count - i)), row + i, count - i);
+}
+
+// A few rows go through each pass together, so that one row's work fills the waits for another's total.
+constexpr int64_t rows_together = 8;
+
+void softmax(RowFunction function, float* values, int64_t rows, int64_t columns, int64_t pitch) {
+  const auto same = [](Vector x) HWY_ATTR { return x; };
+  Vector totals[rows_together];
+  for (int64_t r = 0; r < rows; ++r) totals[r] = Largest::across(values + r * pitch, columns, same);
+  if (function == RowFunction::log_softmax) {
+    for (int64_t r = 0; r < rows; ++r) {
+      const Vector top = totals[r];
+      // The largest element's 1 is left out of the sum, in which tiny terms would otherwise be lost.
+      const Vector rest = Sum::across(values + r * pitch, columns, [&](Vector x) HWY_ATTR {
+        return hn::IfThenZeroElse(hn::Eq(x, top), exp_of_negative(x - top));
+      });
+      const Vector ties = Sum::across(values + r * pitch, columns, [&](Vector x) HWY_ATTR {
+        return hn::IfThenElse(hn::Eq(x, top), x - top + splat(1), splat(0));
+      });
+      const Vector logarithm = splat(std::log1p(hn::GetLane(rest) + (hn::GetLane(ties) - 1)));
+      update(values + r * pitch, columns, [&](Vector x) HWY_ATTR { return x - top - logarithm; });
+    }
+    return;
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    update(values + r * pitch, columns, [top = totals[r]](Vector x) HWY_ATTR { return exp_of_negative(x - top); });
+  }
+  for (int64_t r = 0; r < rows; ++r) totals[r] = splat(1) / Sum::across(values + r * pitch, columns, same);
+  for (int64_t r = 0; r < rows; ++r) {
+    update(values + r * pitch, columns, [scale = totals[r]](Vector x) HWY_ATTR { return x * scale; });
+    if (function == RowFunction::softmax_or_zero && std::isnan(hn::GetLane(totals[r]))) {
+      std::fill_n(values + r * pitch, columns, 0.0F);
+    }
+  }
+}
+
+void standardize(bool centres, float* values, int64_t rows, int64_t columns, int64_t pitch, float epsilon) {
+  const Vector count = splat(static_cast<float>(columns));
+  Vector means[rows_together], scales[rows_together];
+  for (int64_t r = 0; r < rows; ++r) {
+    means[r] =
+        centres ? Sum::across(values + r * pitch, columns, [](Vector x) HWY_ATTR { return x; }) / count : splat(0);
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    const auto square = [mean = means[r]](Vector x) HWY_ATTR { return (x - mean) * (x - mean); };
+    scales[r] = splat(1) / hn::Sqrt(Sum::across(values + r * pitch, columns, square) / count + splat(epsilon));
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    update(values + r * pitch, columns,
+           [mean = means[r], scale = scales[r]](Vector x) HWY_ATTR { return (x - mean) * scale; });
+  }
+}
+
+void normalize(RowFunction function, float* values, int64_t rows, int64_t columns, int64_t pitch, float epsilon) {
+  for (int64_t row = 0; row < rows; row += rows_together) {
+    const int64_t count = std::min(rows_together, rows - row);
+    if (function == RowFunction::standardize || function == RowFunction::root_mean_square) {
+      standardize(function == RowFunction::standardize, values + row * pitch, count, columns, pitch, epsilon);
+    } else {
+      softmax(function, values + row * pitch, count, columns, pitch);
+    }
+  }
+}
+
+void add_rows(Kernels& kernels) {
+  kernels.transpose = transpose;
+  kernels.fold_down = fold_down;
+  kernels.fold_across = fold_across;
+  kernels.normalize = normalize;
+}
+
+}  // namespace
+}  // namespace marquet::core::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace marquet::core::cpu {
+void add_row_kernels(InstructionSet set, Kernels& kernels) { MARQUET_FOR_SET(set, add_rows)(kernels); }
+}  // namespace marquet::core::cpu
+#endif

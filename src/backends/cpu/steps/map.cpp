@@ -1,0 +1,89 @@
+// Maps, and updates, which are maps with an order.
+
+#include "backends/cpu/formula/program.hpp"
+#include "backends/cpu/steps/step.hpp"
+
+namespace marquet::core::cpu {
+namespace {
+
+class MapJob final : public Job {
+ public:
+  MapJob(const Node& node, const Binding& binding)
+      : program_(node.epilogue, node.domain, binding),
+        wanted_(
+            tasks_for(program_.rows() * program_.columns() * divide_up(std::ssize(node.epilogue.code), 8), binding)),
+        rows_(program_.rows(), wanted_, program_.rows() >= 16 * wanted_ ? 8 : 1),
+        columns_(program_.columns(), divide_up(wanted_, rows_.parts), 128) {}
+
+  int64_t tasks() const override { return rows_.parts * columns_.parts; }
+  void run(int64_t task, Context context) const override {
+    program_.run(rows_[task / columns_.parts], columns_[task % columns_.parts], Matrix{}, context);
+  }
+
+ private:
+  Program program_;
+  int64_t wanted_;
+  Cut rows_, columns_;
+};
+
+// The ordered axis is the last but one. Within a chunk rows are stored in order, but all are loaded first.
+class UpdateJob final : public Job {
+ public:
+  UpdateJob(const Node& node, const Binding& binding)
+      : program_(node.epilogue, node.domain, binding),
+        ordered_(binding(node.domain[node.domain.size() - 2])),
+        reads_itself_(std::ranges::count(node.epilogue.code, true,
+                                         [&](const Instruction& step) {
+                                           return step.op == Op::load && step.source == node.as<Update>()->base;
+                                         }) > 0),
+        wanted_(tasks_for(program_.rows() * program_.columns() * 4, binding)),
+        outer_(program_.rows() / ordered_, wanted_),
+        columns_(program_.columns(), divide_up(wanted_, outer_.parts), 16) {}
+
+  int64_t tasks() const override { return outer_.parts * columns_.parts; }
+  void run(int64_t task, Context context) const override {
+    const Range outer = outer_[task / columns_.parts], columns = columns_[task % columns_.parts];
+    if (!reads_itself_)
+      return program_.run({outer.first * ordered_, outer.count * ordered_}, columns, Matrix{}, context);
+    const std::span strips(context.scratch.take<Strip>(outer.count), outer.count);
+    for (int64_t position = 0; position < ordered_; ++position) {
+      for (int64_t n = 0; n < outer.count; ++n) strips[n] = {(outer.first + n) * ordered_ + position, 1};
+      program_.run({strips, columns}, {}, context);
+    }
+  }
+
+ private:
+  Program program_;
+  int64_t ordered_;
+  bool reads_itself_;
+  int64_t wanted_;
+  Cut outer_, columns_;
+};
+
+}  // namespace
+
+Step map_step(const Node& node, const Loading& loading) {
+  Operand map{node.domain.empty() ? Shape{1} : node.domain, node.epilogue};
+  const int last = static_cast<int>(map.shape.size()) - 1;
+  const Integers extents = loading.example(map.shape);
+  // Very short rows would leave most lanes empty, which is worse than gathering.
+  if (const auto longest = std::ranges::max_element(extents); extents.back() < 6 && *longest > 2 * extents.back()) {
+    map = with_axis_moved(map, static_cast<int>(longest - extents.begin()), last);
+  }
+  // A transpose needs neighbouring rows to be neighbours where they are loaded.
+  for (int axis = 0; axis + 1 < last; ++axis) {
+    if (load_step(map.formula, axis, loading) != 1 || load_step(map.formula, last, loading) <= 1) continue;
+    map = with_axis_moved(map, axis, last - 1);
+    break;
+  }
+  return step_of<MapJob>("vector map", {Map{}, map.shape, map.formula});
+}
+
+Step update_step(const Node& node, const Loading& /*loading*/) {
+  const int rank = static_cast<int>(node.domain.size());
+  const Operand map = rank < 2 ? Operand{joined(rank == 0 ? Shape{1} : node.domain, {1}), node.epilogue}
+                               : with_axis_moved({node.domain, node.epilogue}, rank - 2, rank - 1);
+  return step_of<UpdateJob>("ordered map", {node.anchor, map.shape, map.formula});
+}
+
+}  // namespace marquet::core::cpu

@@ -1,0 +1,66 @@
+#include "backends/cpu/steps/step.hpp"
+
+#include <numeric>
+
+#include "ir/loops.hpp"
+
+namespace marquet::core::cpu {
+
+bool Loading::is_constant(const Operand& operand) const {
+  Kernel everything;
+  everything.arguments.resize(plan.buffers.size());
+  std::iota(everything.arguments.begin(), everything.arguments.end(), 0);
+  return plan.is_constant(everything, operand);
+}
+
+Step make_step(const Node& node, const Loading& loading) {
+  if (const auto* custom = node.as<Custom>()) fail("custom kernel {} can run only on a GPU back end", custom->function);
+  const auto make = node.as<Contraction>() ? contraction_step
+                    : node.as<Attention>() ? attention_step
+                    : node.as<Reduce>()    ? reduce_step
+                    : node.as<Normalize>() ? normalize_step
+                    : node.as<Scan>()      ? scan_step
+                    : node.as<Sort>()      ? sort_step
+                    : node.as<Update>()    ? update_step
+                                           : map_step;
+  return make(node, loading);
+}
+
+int64_t tasks_for(int64_t points, const Binding& binding) {
+  constexpr int64_t fewest_points = 4096, tasks_per_thread = 4;
+  const int64_t threads = binding.threads, most = std::max<int64_t>(1, points / fewest_points);
+  if (threads == 1) return 1;
+  return most < threads ? most : std::clamp<int64_t>(most / threads / 4, 1, tasks_per_thread) * threads;
+}
+
+Operand reordered(const Operand& operand, const std::vector<int>& order) {
+  Shape shape;
+  Index positions(order.size());
+  for (const int axis : order) {
+    positions[axis] = Expr::axis(static_cast<int>(shape.size()), operand.shape[axis]);
+    shape.push_back(operand.shape[axis]);
+  }
+  return {shape, substitute(operand.formula, positions)};
+}
+
+Operand with_axis_moved(const Operand& operand, int from, int to) {
+  if (from == to) return operand;
+  std::vector<int> order(operand.shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return reordered(operand, order);
+}
+
+int64_t load_step(const Formula& formula, int axis, const Loading& loading) {
+  int64_t largest = 0, step = 0;
+  for (const Instruction& load : formula.code) {
+    const int64_t size = load.op == Op::load ? loading.example(loading.plan.buffers[load.source].elements) : 0;
+    if (size <= largest) continue;
+    largest = size;
+    step = step_along(load.index[0], axis, loading.example.symbols);
+  }
+  return step;
+}
+
+}  // namespace marquet::core::cpu

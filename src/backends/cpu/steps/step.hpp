@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "backends/cpu/context.hpp"
+#include "plan/plan.hpp"
+
+namespace marquet::core::cpu {
+
+// A kernel at one set of sizes, cut into tasks that may run in any order and at the same time.
+class Job {
+ public:
+  virtual ~Job() = default;
+  virtual int64_t tasks() const = 0;
+  virtual void run(int64_t task, Context context) const = 0;
+};
+
+// A kernel whose way of running is chosen, and whose weights are packed.
+struct Step {
+  std::string schedule;
+  std::function<std::unique_ptr<Job>(const Binding&)> bind;
+  std::vector<int> reads;  // The buffers that its jobs read.
+};
+
+// What making a step may draw on.
+struct Loading {
+  const Plan& plan;
+  const Binding& example;
+  std::byte* const* constants;  // By buffer.
+  WeightStore& store;
+
+  bool is_constant(const Operand& operand) const;
+};
+
+// The node's loads and stores name buffers.
+Step make_step(const Node& node, const Loading& loading);
+Step map_step(const Node& node, const Loading& loading);
+Step update_step(const Node& node, const Loading& loading);
+Step reduce_step(const Node& node, const Loading& loading);
+Step normalize_step(const Node& node, const Loading& loading);
+Step scan_step(const Node& node, const Loading& loading);
+Step sort_step(const Node& node, const Loading& loading);
+Step contraction_step(const Node& node, const Loading& loading);
+Step attention_step(const Node& node, const Loading& loading);
+
+// A step whose jobs are made from the node alone.
+template <class JobType>
+Step step_of(std::string schedule, const Node& node) {
+  return {std::move(schedule), [node](const Binding& binding) { return std::make_unique<JobType>(node, binding); },
+          node.reads()};
+}
+
+// How many tasks are worth making of light work on this many points.
+int64_t tasks_for(int64_t points, const Binding& binding);
+
+// The same tensor, whose axis n is the old axis order[n].
+Operand reordered(const Operand& operand, const std::vector<int>& order);
+Operand with_axis_moved(const Operand& operand, int from, int to);
+// The step, in elements, of the largest tensor that a formula loads as an axis counts up.
+int64_t load_step(const Formula& formula, int axis, const Loading& loading);
+
+}  // namespace marquet::core::cpu
