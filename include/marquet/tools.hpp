@@ -15,6 +15,8 @@ MARQUET_API Memory read_tensor_proto(const std::string& path);
 /// Writes a file so that it is either complete or as it was before.
 MARQUET_API void replace_file(const std::string& path, std::string_view contents);
 
+/// Every operator, as "Conv" or "com.microsoft.Gelu", and where it runs: "device" or "host".
+MARQUET_API std::map<std::string, std::string> operators();
 /// One line for each kind of operator in a model file that Marquet cannot run, with its nodes and the reason.
 MARQUET_API std::vector<std::string> unsupported_operators(const std::string& path);
 

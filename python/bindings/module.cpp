@@ -4,6 +4,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <marquet/tools.hpp>
+
 #include "bindings.hpp"
 
 namespace marquet::python {
@@ -90,6 +92,7 @@ void bind_engine(nb::module_& module) {
   module.def("replace_file", [](const std::string& path, const nb::bytes& contents) {
     replace_file(path, {contents.c_str(), contents.size()});
   });
+  module.def("operators", &operators, "Every operator by name, and whether it runs on the device or the host.");
   module.def("package", &Engine::package, Unlocked());
 }
 

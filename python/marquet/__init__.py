@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from marquet._native import Device, Engine, Error, Layout, Memory, Port, devices
+from marquet._native import Device, Engine, Error, Layout, Memory, Port, devices, operators
 from marquet._native import version as __version__
 from marquet.builder import Builder
 from marquet.model import Model, compile, load
@@ -31,6 +31,7 @@ __all__ = [
     "compile",
     "devices",
     "load",
+    "operators",
     "quantize",
 ]
 

@@ -12,9 +12,14 @@ void remove_unused(Graph& graph, const Target& target);
 void share_equal_nodes(Graph& graph, const Target& target);
 // Moves views and borders into the loads that read them.
 void inline_views(Graph& graph, const Target& target);
+// Makes a product of dequantized tensors a product of their 8-bit codes.
+void multiply_bytes(Graph& graph, const Target& target);
 void fold_constants(Graph& graph, const Target& target);
 // Replaces pieces of one tensor that are concatenated again by a view of it.
 void rejoin_slices(Graph& graph, const Target& target);
+// Find these functions however an exporter spelled them out.
+void recognize_normalizations(Graph& graph, const Target& target);
+void recognize_gelu(Graph& graph, const Target& target);
 // Scales a product of two activations rather than its operands, which then stay plain loads.
 void hoist_scales(Graph& graph, const Target& target);
 // Turns a normalisation across pixels into statistics and a map, which channels-last memory suits.

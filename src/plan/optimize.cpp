@@ -15,11 +15,19 @@ struct Pass {
 
 // Views go in first, so that a transposed weight is never stored and every later pass sees through reshapes.
 constexpr Pass passes[] = {
-    {"inline_views", inline_views},         {"fold_constants", fold_constants, false},
-    {"rejoin_slices", rejoin_slices},       {"share_equal_nodes", share_equal_nodes},
-    {"hoist_scales", hoist_scales},         {"split_normalizations", split_normalizations},
-    {"fuse_epilogues", fuse_epilogues},     {"recognize_attention", recognize_attention},
-    {"merge_siblings", merge_siblings},     {"fuse_prologues", fuse_prologues},
+    {"inline_views", inline_views},
+    {"multiply_bytes", multiply_bytes},
+    {"fold_constants", fold_constants, false},
+    {"rejoin_slices", rejoin_slices},
+    {"share_equal_nodes", share_equal_nodes},
+    {"recognize_normalizations", recognize_normalizations},
+    {"recognize_gelu", recognize_gelu},
+    {"hoist_scales", hoist_scales},
+    {"split_normalizations", split_normalizations},
+    {"fuse_epilogues", fuse_epilogues},
+    {"recognize_attention", recognize_attention},
+    {"merge_siblings", merge_siblings},
+    {"fuse_prologues", fuse_prologues},
     {"split_reductions", split_reductions},
 };
 

@@ -271,8 +271,7 @@ Contents run_sequence_map(const Step& step, const Contents& inputs, Execution& e
 }  // namespace
 
 bool is_control_flow(const onnx::Node& node) {
-  const std::string& type = node.op_type;
-  return node.domain.empty() && (type == "If" || type == "Loop" || type == "Scan" || type == "SequenceMap");
+  return node.domain.empty() && std::ranges::count(control_flow_operators, node.op_type) > 0;
 }
 
 std::vector<const onnx::Graph*> bodies_of(const onnx::Node& node) {

@@ -1,0 +1,120 @@
+"""Runs pretrained models in Marquet and ONNX Runtime, compares the answers, and prints both times as Markdown.
+
+Models are downloaded and exported on first use. A decoder is timed over a whole greedy generation, whose tokens must be
+the same. The exit status is 1 if any model fails or differs.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+import marquet
+from engines import Array, median_ms
+
+HERE = Path(__file__).parent
+PUBLISHED_AS_ONNX = ["minilm", "piper"]
+EXPORTED = "resnet50 vit dinov2 detr distilbert wav2vec2 distilgpt2 gpt2 t5 whisper ssdlite maskrcnn".split()  # noqa: SIM905
+NEW_TOKENS = 32
+ERROR_LIMIT = 1e-4  # Relative L2.
+
+Arrays = dict[str, Array]
+Runner = Callable[[Arrays], Arrays]
+
+
+def load_marquet(path: Path, args: argparse.Namespace) -> Runner:
+    model = marquet.load(path, args.device, threads=args.threads)
+    names = [port.name for port in model.inputs]
+    return lambda inputs: model.run({name: inputs[name] for name in names})
+
+
+def load_onnxruntime(path: Path, args: argparse.Namespace) -> Runner:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = args.threads, 3
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    names, outputs = ([port.name for port in ports] for ports in (session.get_inputs(), session.get_outputs()))
+    return lambda inputs: dict(zip(outputs, session.run(None, {name: inputs[name] for name in names}), strict=True))
+
+
+def generate(step: Runner, inputs: Arrays) -> Arrays:
+    logits = []
+    for _ in range(NEW_TOKENS):
+        outputs = step(inputs)
+        logits.append(outputs.pop("logits")[:, -1])
+        caches = {name.replace("present", "past"): cache for name, cache in outputs.items()}
+        inputs = inputs | caches | {"ids": logits[-1].argmax(-1, keepdims=True)}
+    return {"tokens": np.argmax(logits, -1), "logits": np.array(logits)}
+
+
+def end_to_end(folder: Path, load: Callable[[Path, argparse.Namespace], Runner], args: argparse.Namespace) -> Runner:
+    model = load(folder / "model.onnx", args)
+    encoder = load(folder / "encoder.onnx", args) if (folder / "encoder.onnx").exists() else lambda _: {}
+    return lambda inputs: generate(model, inputs | encoder(inputs)) if "past_0" in inputs else model(inputs)
+
+
+def error_of(found: Array, expected: Array) -> float:
+    """Infinite if the shapes or any integers differ."""
+    if found.shape != expected.shape or (expected.dtype.kind != "f" and not np.array_equal(found, expected)):
+        return np.inf
+    return float(np.linalg.norm(found.astype(np.float64) - expected) / max(np.linalg.norm(expected), 1e-30))
+
+
+def compare(folder: Path, args: argparse.Namespace) -> bool:
+    engines = [end_to_end(folder, load, args) for load in (load_marquet, load_onnxruntime)]
+    agrees = True
+    for file in sorted(folder.glob("inputs_*.npz")):
+        inputs = dict(np.load(file))
+        found, expected = (run(inputs) for run in engines)
+        error = np.max([error_of(found[name], array) for name, array in expected.items()])
+        ours, peer = (median_ms(partial(run, inputs), args.seconds, 1) for run in engines)
+        agrees &= bool(error <= ERROR_LIMIT)
+        shape = "x".join(map(str, next(iter(inputs.values())).shape))
+        verdict = f"{peer / ours:.2f}" if error <= ERROR_LIMIT else "differs"
+        print(f"| {folder.name} | {shape} | {error:.1e} | {ours:.4g} | {peer:.4g} | {verdict} |", flush=True)
+    return agrees
+
+
+def exported(name: str, exporter: str, root: Path) -> Path:
+    folder = root / (name if name in PUBLISHED_AS_ONNX else f"{name}_{exporter}")
+    if not (folder / "inputs_0.npz").exists():
+        command = [sys.executable, str(HERE / "export_pretrained.py"), name, str(folder), f"--exporter={exporter}"]
+        subprocess.run(command, stdout=sys.stderr, check=True)
+    return folder
+
+
+def main() -> int:
+    known = PUBLISHED_AS_ONNX + EXPORTED
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=known, help=f"the default is all of {', '.join(known)}")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--seconds", type=float, default=2, help="how long to time each engine on each input")
+    parser.add_argument("--exporter", choices=["dynamo", "torchscript"], help="the default is both of PyTorch's")
+    parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "pretrained", help="for the models")
+    args = parser.parse_intermixed_args()
+    if unknown := set(args.names) - set(known):
+        parser.error(f"unknown models: {', '.join(unknown)}")
+
+    print("| Model | Input | Error | Marquet, ms | ONNX Runtime, ms | Speed-up |")
+    print("| --- | --- | ---: | ---: | ---: | ---: |")
+    failures = 0
+    for name in args.names:
+        exporters = [args.exporter] if args.exporter else ["torchscript", "dynamo"]
+        for exporter in exporters[:1] if name in PUBLISHED_AS_ONNX else exporters:
+            try:
+                failures += not compare(exported(name, exporter, args.folder), args)
+            except (marquet.Error, subprocess.CalledProcessError) as error:
+                print(f"{name}, {exporter}: {error}", file=sys.stderr)
+                failures += 1
+    print(f"\n{args.device}, {args.threads} threads, ONNX Runtime {onnxruntime.__version__} on the CPU.")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
