@@ -6,23 +6,24 @@ namespace marquet::core {
 namespace {
 
 // Whether neighbours in memory belong to different rows, or the rows are too long to be held at once.
-bool suits_statistics(const Graph& graph, const Node& node, const std::vector<AxisChoice>& innermost) {
+bool suits_statistics(const Graph& graph, const Target& target, const Node& node,
+                      const std::vector<AxisChoice>& innermost) {
   const auto* normalize = node.as<Normalize>();
   const Instruction* load = normalize ? normalize->input.formula.only_load() : nullptr;
   if (!load || normalize->kind != Normalize::standardize || load->index.empty()) return false;
   const size_t kept = node.domain.size() - normalize->row_axes;
   const int64_t length = example_count(graph, part_of(node.domain, kept, node.domain.size()));
-  return length > 16384 ||
-         (length >= 256 && (load->index[innermost[load->source].axis].axes() & ((uint64_t{1} << kept) - 1)) != 0);
+  return length > 16384 || (length > target.longest_strided_row &&
+                            (load->index[innermost[load->source].axis].axes() & ((uint64_t{1} << kept) - 1)) != 0);
 }
 
 }  // namespace
 
-void split_normalizations(Graph& graph, const Target& /*target*/) {
+void split_normalizations(Graph& graph, const Target& target) {
   const std::vector<AxisChoice> innermost = choose_innermost_axes(graph, {});
   std::vector<Node> nodes;
   for (Node& node : graph.nodes) {
-    if (!suits_statistics(graph, node, innermost)) {
+    if (!suits_statistics(graph, target, node, innermost)) {
       nodes.push_back(std::move(node));
       continue;
     }

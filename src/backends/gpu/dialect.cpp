@@ -48,92 +48,173 @@ std::string spell_bitcast(Type type, Type from, const std::string& value) {
 std::string_view real_pattern(Op op, Type type) {
   const bool single = type == f32;
   switch (op) {
-    case Op::round_f16: return "f16_to_f32(f32_to_f16({0}))";
-    case Op::round_bf16: return "bf16_to_f32(f32_to_bf16({0}))";
-    case Op::negate: return "-{0}";
-    case Op::abs: return "fabs({0})";
-    case Op::floor: return "floor({0})";
-    case Op::ceil: return "ceil({0})";
-    case Op::round: return "rint({0})";
-    case Op::sqrt: return "sqrt({0})";
-    case Op::exp: return "exp({0})";
-    case Op::expm1: return "expm1({0})";
-    case Op::log: return "log({0})";
-    case Op::log1p: return "log1p({0})";
-    case Op::sin: return "sin({0})";
-    case Op::cos: return "cos({0})";
-    case Op::tan: return "tan({0})";
-    case Op::tanh: return "tanh({0})";
-    case Op::erf: return "erf({0})";
-    case Op::sigmoid: return single ? "quick_reciprocal(1.0f + exp(-{0}))" : "1.0 / (1.0 + exp(-{0}))";
-    case Op::add: return "{0} + {1}";
-    case Op::subtract: return "{0} - {1}";
-    case Op::multiply: return "multiply_{2}({0}, {1})";
-    case Op::divide: return "{0} / {1}";
-    case Op::remainder: return "fmod({0}, {1})";
-    case Op::minimum: return single ? "minimum_f32({0}, {1})" : "{0} != {0} || {0} < {1} ? {0} : {1}";
-    case Op::maximum: return single ? "maximum_f32({0}, {1})" : "{0} != {0} || {0} > {1} ? {0} : {1}";
-    case Op::power: return "pow({0}, {1})";
-    case Op::atan2: return "atan2({0}, {1})";
-    default: return {};
+    case Op::round_f16:
+      return "f16_to_f32(f32_to_f16({0}))";
+    case Op::round_bf16:
+      return "bf16_to_f32(f32_to_bf16({0}))";
+    case Op::negate:
+      return "-{0}";
+    case Op::abs:
+      return "fabs({0})";
+    case Op::floor:
+      return "floor({0})";
+    case Op::ceil:
+      return "ceil({0})";
+    case Op::round:
+      return "rint({0})";
+    case Op::sqrt:
+      return "sqrt({0})";
+    case Op::exp:
+      return "exp({0})";
+    case Op::expm1:
+      return "expm1({0})";
+    case Op::log:
+      return "log({0})";
+    case Op::log1p:
+      return "log1p({0})";
+    case Op::sin:
+      return "sin({0})";
+    case Op::cos:
+      return "cos({0})";
+    case Op::tan:
+      return "tan({0})";
+    case Op::tanh:
+      return "tanh({0})";
+    case Op::erf:
+      return "erf({0})";
+    case Op::sigmoid:
+      return single ? "quick_reciprocal(1.0f + exp(-{0}))" : "1.0 / (1.0 + exp(-{0}))";
+    case Op::add:
+      return "{0} + {1}";
+    case Op::subtract:
+      return "{0} - {1}";
+    case Op::multiply:
+      return "multiply_{2}({0}, {1})";
+    case Op::divide:
+      return "{0} / {1}";
+    case Op::remainder:
+      return "fmod({0}, {1})";
+    case Op::minimum:
+      return single ? "minimum_f32({0}, {1})" : "{0} != {0} || {0} < {1} ? {0} : {1}";
+    case Op::maximum:
+      return single ? "maximum_f32({0}, {1})" : "{0} != {0} || {0} > {1} ? {0} : {1}";
+    case Op::power:
+      return "pow({0}, {1})";
+    case Op::atan2:
+      return "atan2({0}, {1})";
+    default:
+      return {};
+  }
+}
+
+std::string_view rough_pattern(Op op) {
+  switch (op) {
+    case Op::exp:
+      return "rough_exp({0})";
+    case Op::tanh:
+      return "rough_tanh({0})";
+    case Op::erf:
+      return "rough_erf({0})";
+    case Op::sigmoid:
+      return "rough_reciprocal(1.0f + rough_exp(-{0}))";
+    case Op::divide:
+      return "rough_divide({0}, {1})";
+    case Op::multiply:
+      return "{0} * {1}";
+    default:
+      return {};
   }
 }
 
 std::string_view integer_pattern(Op op, Type type) {
   const bool has_sign = is_signed(type);
   switch (op) {
-    case Op::negate: return "({2})(0 - ({3}){0})";
-    case Op::abs: return has_sign ? "({2})({0} < 0 ? 0 - ({3}){0} : ({3}){0})" : "{0}";
+    case Op::negate:
+      return "({2})(0 - ({3}){0})";
+    case Op::abs:
+      return has_sign ? "({2})({0} < 0 ? 0 - ({3}){0} : ({3}){0})" : "{0}";
     case Op::floor:
     case Op::ceil:
-    case Op::round: return "{0}";
-    case Op::add: return "({2})(({3}){0} + ({3}){1})";
-    case Op::subtract: return "({2})(({3}){0} - ({3}){1})";
-    case Op::multiply: return "({2})(({3}){0} * ({3}){1})";
+    case Op::round:
+      return "{0}";
+    case Op::add:
+      return "({2})(({3}){0} + ({3}){1})";
+    case Op::subtract:
+      return "({2})(({3}){0} - ({3}){1})";
+    case Op::multiply:
+      return "({2})(({3}){0} * ({3}){1})";
     case Op::divide:
       return has_sign ? "({2})({1} == 0 ? 0 : {1} == -1 ? ({2})(0 - ({3}){0}) : {0} / {1})"
                       : "({2})({1} == 0 ? 0 : {0} / {1})";
     case Op::remainder:
       return has_sign ? "({2})({1} == 0 || {1} == -1 ? 0 : {0} % {1})" : "({2})({1} == 0 ? 0 : {0} % {1})";
-    case Op::minimum: return "{0} < {1} ? {0} : {1}";
-    case Op::maximum: return "{0} > {1} ? {0} : {1}";
-    case Op::bit_and: return "({2})({0} & {1})";
-    case Op::bit_or: return "({2})({0} | {1})";
-    case Op::bit_xor: return "({2})({0} ^ {1})";
-    case Op::shift_left: return "({2})(({3}){0} << {1})";
-    case Op::shift_right: return "({2})({0} >> {1})";
-    default: return {};
+    case Op::minimum:
+      return "{0} < {1} ? {0} : {1}";
+    case Op::maximum:
+      return "{0} > {1} ? {0} : {1}";
+    case Op::bit_and:
+      return "({2})({0} & {1})";
+    case Op::bit_or:
+      return "({2})({0} | {1})";
+    case Op::bit_xor:
+      return "({2})({0} ^ {1})";
+    case Op::shift_left:
+      return "({2})(({3}){0} << {1})";
+    case Op::shift_right:
+      return "({2})({0} >> {1})";
+    default:
+      return {};
   }
 }
 
 }  // namespace
 
 const Dialect& cuda_dialect() {
-  static const Dialect dialect{.language = "CUDA C", .prelude = embedded::prelude_cuh, .shuffle_width = 32, .overlaps_launches = true,
-  .custom_source = &Custom::cuda_source, .custom_frame = "#undef __global__\n#define __global__ __device__\n#line 1\n{}\n#undef __global__\n#define __global__ __attribute__((global))\n"};
+  static const Dialect dialect{.language = "CUDA C",
+                               .prelude = embedded::prelude_cuh,
+                               .shuffle_width = 32,
+                               .overlaps_launches = true,
+                               .custom_source = &Custom::cuda_source,
+                               .custom_frame =
+                                   "#undef __global__\n#define __global__ __device__\n#line 1\n{}\n#undef "
+                                   "__global__\n#define __global__ __attribute__((global))\n"};
   return dialect;
 }
 
 const Dialect& opencl_dialect() {
-  static const Dialect dialect{.language = "OpenCL C", .prelude = embedded::prelude_cl, .shuffle_width = 1, .overlaps_launches = false,
-  .custom_source = &Custom::opencl_source, .custom_frame = "{}\n"};
+  static const Dialect dialect{.language = "OpenCL C",
+                               .prelude = embedded::prelude_cl,
+                               .shuffle_width = 1,
+                               .overlaps_launches = false,
+                               .custom_source = &Custom::opencl_source,
+                               .custom_frame = "{}\n"};
   return dialect;
 }
 
 std::string_view type_name(Type type) {
   switch (storage_type(type)) {
-    case i8: return "i8";
-    case i16: return "i16";
+    case i8:
+      return "i8";
+    case i16:
+      return "i16";
     case u16:
     case f16:
-    case bf16: return "u16";
-    case i32: return "i32";
-    case u32: return "u32";
-    case i64: return "i64";
-    case u64: return "u64";
-    case f32: return "f32";
-    case f64: return "f64";
-    default: return "u8";
+    case bf16:
+      return "u16";
+    case i32:
+      return "i32";
+    case u32:
+      return "u32";
+    case i64:
+      return "i64";
+    case u64:
+      return "u64";
+    case f32:
+      return "f32";
+    case f64:
+      return "f64";
+    default:
+      return "u8";
   }
 }
 
@@ -157,17 +238,30 @@ std::string multiply_add(Type type, const std::string& left, const std::string& 
 
 std::string spell(Op op, Type type, Type from, Arguments arguments) {
   switch (op) {
-    case Op::cast: return spell_cast(type, from, arguments[0]);
-    case Op::bitcast: return spell_bitcast(type, from, arguments[0]);
-    case Op::equal: return fmt::format("(u8)({} == {})", arguments[0], arguments[1]);
-    case Op::less: return fmt::format("(u8)({} < {})", arguments[0], arguments[1]);
-    case Op::less_equal: return fmt::format("(u8)({} <= {})", arguments[0], arguments[1]);
-    case Op::select: return fmt::format("{} ? {} : {}", arguments[0], arguments[1], arguments[2]);
-    default: break;
+    case Op::cast:
+      return spell_cast(type, from, arguments[0]);
+    case Op::bitcast:
+      return spell_bitcast(type, from, arguments[0]);
+    case Op::equal:
+      return fmt::format("(u8)({} == {})", arguments[0], arguments[1]);
+    case Op::less:
+      return fmt::format("(u8)({} < {})", arguments[0], arguments[1]);
+    case Op::less_equal:
+      return fmt::format("(u8)({} <= {})", arguments[0], arguments[1]);
+    case Op::select:
+      return fmt::format("{} ? {} : {}", arguments[0], arguments[1], arguments[2]);
+    default:
+      break;
   }
   const std::string_view pattern = is_float(type) ? real_pattern(op, type) : integer_pattern(op, type);
   invariant(!pattern.empty(), "a scalar primitive has a type that it is not defined for");
   return fmt::format(fmt::runtime(pattern), arguments.front(), arguments.back(), type_name(type), wrapping_type(type));
+}
+
+std::string spell_roughly(Op op, Type type, Type from, Arguments arguments) {
+  const std::string_view pattern = rough_pattern(op);
+  if (type != f32 || pattern.empty()) return spell(op, type, from, arguments);
+  return fmt::format(fmt::runtime(pattern), arguments.front(), arguments.back());
 }
 
 }  // namespace marquet::core::gpu

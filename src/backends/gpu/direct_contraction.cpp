@@ -1,6 +1,7 @@
 // Contractions in which each thread reads its operands straight from global memory. That suits those with little to
 // share, such as depthwise convolutions and matrix-vector products, and devices whose shared memory is no faster.
 #include <algorithm>
+#include <numeric>
 
 #include "backends/gpu/nest.hpp"
 #include "backends/gpu/operands.hpp"
@@ -10,10 +11,11 @@ namespace marquet::core::gpu {
 namespace {
 
 struct Blocking {
-  int channels;  // Output channels for each thread, or groups if each has only one.
-  int rows;
-  int threads;  // The most in a group.
-  bool shares;  // Whether threads may share a sum.
+  int channels;         // Output channels for each thread, or groups if each has only one.
+  int rows, lines = 1;  // Positions for each thread along the last axis that has several, and the one before it.
+  int points = 128;     // The most products that a thread makes in one step.
+  int threads = 512;    // The most in a group.
+  bool shares = true;   // Whether threads may share a sum.
 };
 
 // The registers of one operand in a step: points that differ only on axes that it lacks have one between them.
@@ -44,35 +46,48 @@ int row_axis(const Node& node) {
   return axis;
 }
 
+bool reads_along_depth(const KernelSource& source) {
+  const Operand& weights = source.kernel().node.as<Contraction>()->weights;
+  return weights.shape.back() != 1 && contiguous_axis(source, weights) + 1 == std::ssize(weights.shape);
+}
+
 Spread spread_for(const KernelSource& source, Machine machine, const Blocking& blocking) {
   const Node& node = source.kernel().node;
   const Contraction& anchor = *node.as<Contraction>();
   const Shape shape = whole_shape(node);
   const Operand windows = windows_of(node);
   const int channels = channel_axis(node), rows = row_axis(node), depth = static_cast<int>(shape.size()) - 1;
+  const int rank = static_cast<int>(node.domain.size());
   const auto lanes_within = [&](int axis, int lanes) {
-    return static_cast<int>(std::min<int64_t>(lanes, source.estimate(shape[axis])));
+    const int64_t extent = source.estimate(shape[axis]), blocks = (extent + lanes - 1) / lanes;
+    return static_cast<int>((extent + blocks - 1) / blocks);
   };
   Spread spread{.lanes = std::vector(shape.size(), 1), .fast = channels};
   spread.lanes[rows] = lanes_within(rows, blocking.rows);
+  if (rows > 1) spread.lanes[rows - 1] = lanes_within(rows - 1, blocking.lines);
   if (channels == 0) {
     spread.lanes[0] = operand_lanes(source, windows, 0, blocking.channels);
     if (const int nearest = contiguous_axis(source, windows); nearest > 0 && nearest <= rows) spread.fast = nearest;
   } else {
-    spread.lanes[channels] = lanes_within(channels, blocking.channels);
+    spread.lanes[channels] = static_cast<int>(std::min<int64_t>(blocking.channels, source.estimate(shape[channels])));
   }
-  spread.lanes[depth] = operand_lanes(source, windows, depth - 1, 4);
-  const int weights_depth = static_cast<int>(anchor.weights.shape.size()) - 1;
-  if (blocking.shares && contiguous_axis(source, anchor.weights) == weights_depth && shape[depth] != 1) {
-    spread.fast_in_window = depth;
-  }
+  const bool along_depth = reads_along_depth(source);
+  spread.lanes[depth] = along_depth && shape[depth] % 8 == 0 ? 8 : operand_lanes(source, windows, depth - 1, 4);
+  if (blocking.shares && along_depth) spread.fast_in_window = depth;
 
   machine.threads = std::min(machine.threads, blocking.threads);
   // A machine of no units is filled by any number of threads.
   if (!blocking.shares) machine.units = 0;
-  // Rows share their weights, so they add fewer loads than points.
-  const int loads = (channels == 0 ? 100 : 64) * spread.lanes[rows] / (channels == 0 && blocking.rows > 2 ? 2 : 1);
-  return fill_machine(spread, source, machine, shape, node.domain.size(), loads, size_of(anchor.result_type()));
+  // Threads that share a small window spend more on addresses than they save.
+  if (channels == 0) machine.aims.thread_points *= 4;
+  // Neighbouring positions share the inputs of a row of taps only if one step covers it.
+  const int taps = channels == 0 && depth > rank ? static_cast<int>(source.estimate(shape[depth - 1])) : 1;
+  const int row_points =
+      std::accumulate(spread.lanes.begin(), spread.lanes.end(), taps < 10 ? taps : 1, std::multiplies());
+  const Work work{.most_points = std::max(blocking.points, row_points),
+                  .fold_bytes = static_cast<int64_t>(size_of(anchor.result_type())),
+                  .element_bytes = element_bytes(source, channels == 0 ? windows : anchor.weights)};
+  return fill_machine(spread, source, machine, shape, node.domain.size(), work);
 }
 
 Launch write_direct(KernelSource& source, const Spread& spread) {
@@ -83,10 +98,8 @@ Launch write_direct(KernelSource& source, const Spread& spread) {
   Nest nest(source, whole_shape(node), rank, spread);
   nest.declare(type, "total", nest.points().size(), "0");
 
-  std::function<void()> finish_write;
-  const auto start_write = [&] { finish_write = source.start_write(nest.points(), in_array("total"), {.awaits = true}); };
-  if (!nest.is_single_step()) start_write();
-  nest.each_step([&](const Points& points) {
+  const Operand windows = windows_of(node);
+  const auto finish_write = nest.fold_steps(in_array("total"), [&](const Points& points, const Nest::Load& load) {
     Factors inputs, weights;
     for (const Index& point : points) {
       const Index window = part_of(point, rank, point.size());
@@ -95,9 +108,11 @@ Launch write_direct(KernelSource& source, const Spread& spread) {
     }
     nest.declare(type, "x", inputs.points.size(), "");
     nest.declare(type, "w", weights.points.size(), "");
-    source.read(anchor.weights, weights.points, in_array("w"), {.outside = {"0"}, .awaits = nest.is_single_step()});
-    if (nest.is_single_step()) start_write();
-    source.read(windows_of(node), inputs.points, in_array("x"), {.outside = {"0"}});
+    FormulaText left(source, windows.formula, windows.shape, inputs.points);
+    FormulaText right(source, anchor.weights.formula, anchor.weights.shape, weights.points);
+    load({&left, &right});
+    left.finish_read(in_array("x"), {.outside = {"0"}, .first_bounded_axis = rank - 1});
+    right.finish_read(in_array("w"), {.outside = {"0"}, .first_bounded_axis = 2});
     for (size_t point = 0; point < points.size(); ++point) {
       const std::string total = fmt::format("total[{}]", point / nest.step_points());
       source.line("{} = {};", total,
@@ -109,24 +124,35 @@ Launch write_direct(KernelSource& source, const Spread& spread) {
   nest.open_owners(true);
   finish_write();
   source.close();
-  return nest.finish(fmt::format("direct, {}x{} in groups of {}", spread.lanes[row_axis(node)],
+  return nest.finish(fmt::format("direct, {} positions by {} channels in groups of {}",
+                                 nest.points().size() / spread.lanes[channel_axis(node)],
                                  spread.lanes[channel_axis(node)], spread.threads));
+}
+
+std::vector<Blocking> blockings(const KernelSource& source, const Machine& machine) {
+  const Node& node = source.kernel().node;
+  // Larger blocks read less, but only pay once the machine is full without them.
+  const int64_t spare = source.estimate(product(node.domain)) * 2 / busy_threads(machine);
+  if (channel_axis(node) == 0) {
+    if (spare >= 64)
+      return {{8, 4},         {4, 4, 1, 400}, {4, 4, 2, 300}, {4, 8, 1, 300}, {8, 2, 1, 144},
+              {8, 4, 1, 300}, {4, 2, 2, 400}, {2, 8, 1, 400}, {2, 4, 4, 800}, {4, 8}};
+    return {{spare >= 16 ? 8 : spare >= 2 ? 4 : 2, spare >= 16 ? 2 : 1}, {4, 1}, {2, 1}, {1, 1}, {2, 2}, {4, 2}};
+  }
+  if (reads_along_depth(source)) return {{spare >= 1 ? 4 : 1, 4}, {1, 4}, {2, 4}, {4, 4}};
+  return {{4, 4, 1, 256}, {4, 1}, {4, 2, 1, 128, 128}};
 }
 
 }  // namespace
 
 std::vector<Schedule> direct_contractions(const KernelSource& source, const Machine& machine) {
-  const Node& node = source.kernel().node;
-  const bool is_depthwise = channel_axis(node) == 0;
-  // Larger blocks read less, but only pay once the machine is full without them.
-  const int64_t spare = source.estimate(product(node.domain)) / (busy_threads(machine) / 2);
-  const int channels = !is_depthwise ? 4 : spare >= 16 ? 8 : spare >= 2 ? 4 : 2;
-  const int rows = !is_depthwise || spare >= 64 ? 4 : spare >= 16 ? 2 : 1;
-
+  std::vector<Blocking> all = blockings(source, machine);
+  // Integrated and mobile GPUs do best with small groups that use no shared memory.
+  if (source.dialect().shuffle_width == 1) {
+    all.insert(all.end(), {{4, 4, 1, 64, 64, false}, {8, 4, 1, 128, 64, false}, {4, 8, 1, 128, 32, false}});
+  }
   std::vector<Schedule> schedules;
-  for (const Blocking& blocking : {Blocking{channels, rows, 512, true}, Blocking{4, 1, 512, true},
-                                   Blocking{4, 2, 128, true}, Blocking{4, 4, 64, false}, Blocking{8, 4, 64, false},
-                                   Blocking{4, 8, 32, false}}) {
+  for (const Blocking& blocking : all) {
     schedules.emplace_back(
         [machine, blocking](KernelSource& into) { return write_direct(into, spread_for(into, machine, blocking)); });
   }

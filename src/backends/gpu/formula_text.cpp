@@ -1,6 +1,7 @@
 #include "backends/gpu/formula_text.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/scalar.hpp"
 
@@ -24,7 +25,7 @@ uint64_t axes_used(const Instruction& instruction) {
 
 // Copies the formula as it is at one point. `integer` tells the anchor's results at different points apart.
 std::vector<Scalar> copy_at(FormulaWriter& writer, const Formula& formula, const Shape& shape, const Index& point,
-                            int point_number) {
+                            int point_number, Guards& own_guards) {
   std::vector<Guards> by_axis;
   for (size_t axis = 0; axis < shape.size(); ++axis) by_axis.push_back(guards_of({point[axis]}, {shape[axis]}));
   std::vector<Scalar> copies;
@@ -38,6 +39,9 @@ std::vector<Scalar> copy_at(FormulaWriter& writer, const Formula& formula, const
     for (int& argument : copy.arguments) argument = argument < 0 ? argument : copies[argument].instruction();
     for (Expr& position : copy.index) position = replace(position, move);
     for (Guard& guard : copy.guards) guard = coarsened({replace(guard.position, move), guard.extent});
+    if (copy.op == Op::load) {
+      for (const Guard& guard : copy.guards) add_guard(own_guards, guard);
+    }
     if (copy.op == Op::result) copy.integer = point_number;
     if (copy.accesses_memory() || copy.op == Op::bound) {
       // A load is safe beyond the end of an axis that it does not use, and stays shared if it has no guard there.
@@ -77,6 +81,10 @@ std::string vector_of(const std::vector<std::string>& words) {
   return fmt::format("make_uint{}({})", words.size(), list);
 }
 
+std::string zeros(size_t bytes, size_t lanes) {
+  return vector_of(std::vector<std::string>(lanes == 1 ? 1 : (bytes + 3) / 4, "0"));
+}
+
 std::string pack_elements(Type stored, const std::vector<std::string>& elements) {
   const size_t size = size_of(stored);
   std::vector<std::string> words;
@@ -112,17 +120,18 @@ std::string unpack(Type stored, const std::string& vector, size_t lanes, size_t 
 
 FormulaText::FormulaText(KernelSource& source, const Formula& formula, const Shape& shape, const Points& points,
                          Registers anchor_results)
-    : source_(source), anchor_results_(std::move(anchor_results)) {
+    : source_(source), anchor_results_(std::move(anchor_results)), shape_(shape), points_(points) {
   FormulaWriter writer;
   std::vector<Scalar> results;
-  for (const Index& point : points) {
-    const int number = static_cast<int>(in_shape_.size());
-    for (const Scalar result : copy_at(writer, formula, shape, point, number)) results.push_back(result);
-    in_shape_.push_back(guards_of(point, shape));
+  for (int number = 0; number < std::ssize(points); ++number) {
+    for (const Scalar result : copy_at(writer, formula, shape, points[number], number, own_guards_)) {
+      results.push_back(result);
+    }
   }
   formula_ = writer.finish(results);
   values_.resize(formula_.code.size());
   loaded_.resize(formula_.code.size());
+  is_masked_.resize(formula_.code.size(), true);
   assign_phases();
   find_runs();
 }
@@ -213,12 +222,14 @@ std::string FormulaText::condition(const Run& run) {
   return condition(all);
 }
 
+std::string FormulaText::variable_offset(int number) {
+  const Expr offset = formula_.code[number].index[0];
+  return offset.is_constant() ? "0" : named("idx", source_.text(offset - offset.constant()));
+}
+
 std::string FormulaText::element(int number) {
   const Instruction& access = formula_.code[number];
-  const Expr offset = access.index[0];
-  if (offset.is_constant()) return fmt::format("a{}[{}]", access.source, offset.constant());
-  return fmt::format("a{}[{} + {}]", access.source, named("idx", source_.text(offset - offset.constant())),
-                     offset.constant());
+  return fmt::format("a{}[{} + {}]", access.source, variable_offset(number), access.index[0].constant());
 }
 
 std::string FormulaText::vector_at(const Run& run) {
@@ -232,26 +243,55 @@ bool FormulaText::is_uniform(const Run& run) const {
                              [&](int member) { return formula_.code[member].guards == formula_.code[run[0]].guards; });
 }
 
+// An aligned vector of which one lane is in the buffer then lies in it entirely, and no thread is writing to it.
+bool FormulaText::may_read_whole(const Run& run) const {
+  const int argument = formula_.code[run[0]].source;
+  return source_.buffer(argument).elements % std::ssize(run) == 0 &&
+         std::ranges::count(source_.kernel().node.writes(), argument) == 0;
+}
+
+// Lanes whose guards fail are 0.
+std::string FormulaText::guarded_vector(const Run& run) {
+  const Type stored = stored_type(run[0]);
+  const std::string whole = condition(run), vector = vector_at(run);
+  if (whole == "true") return vector;
+  if (is_uniform(run))
+    return fmt::format("{} ? {} : {}", whole, vector, zeros(run.size() * size_of(stored), run.size()));
+  std::vector<std::string> lanes;
+  for (const int member : run) {
+    const std::string holds = condition(Run{member});
+    lanes.push_back(fmt::format("{} ? {} : 0", holds, element(member)));
+  }
+  return fmt::format("{} ? {} : {}", whole, vector, pack_elements(stored, lanes));
+}
+
 void FormulaText::write_load(const Run& run) {
   const Type stored = stored_type(run[0]);
   const size_t bytes = run.size() * size_of(stored);
-  const std::string name = source_.fresh_name("load"), whole = condition(run);
-  std::string text = vector_at(run);
-  if (whole != "true") {
-    std::string otherwise = run.size() == 1 ? "0" : vector_of(std::vector<std::string>((bytes + 3) / 4, "0"));
-    if (!is_uniform(run)) {
-      std::vector<std::string> lanes;
-      for (const int member : run) {
-        const std::string holds = condition(Run{member});
-        lanes.push_back(fmt::format("{} ? {} : 0", holds, element(member)));
-      }
-      otherwise = pack_elements(stored, lanes);
-    }
-    text = fmt::format("{} ? {} : {}", whole, text, otherwise);
+  const bool reads_spare_lanes = !is_uniform(run) && may_read_whole(run);
+  std::string text;
+  if (reads_spare_lanes) {
+    for (const int member : run) text += (text.empty() ? "" : " | ") + condition(Run{member});
+    text = fmt::format("({}) ? {} : {}", text, vector_at(run), zeros(bytes, run.size()));
+  } else {
+    text = guarded_vector(run);
   }
+  const std::string name = source_.fresh_name("load");
   source_.line("const {} {} = {};", run.size() == 1 ? type_name(stored) : words_type(bytes), name, text);
+
   for (size_t lane = 0; lane < run.size(); ++lane) {
-    loaded_[run[lane]] = run.size() == 1 ? name : unpack(stored, name, run.size(), lane);
+    const int member = run[lane];
+    loaded_[member] = run.size() == 1 ? name : unpack(stored, name, run.size(), lane);
+    if (!reads_spare_lanes) continue;
+    // A guard that all lanes have is already applied, and one of the shape alone need not be.
+    Guards needed = formula_.code[member].guards;
+    std::erase_if(needed, [&](const Guard& guard) {
+      return std::ranges::count(own_guards_, guard) == 0 || std::ranges::all_of(run, [&](int other) {
+               return std::ranges::count(formula_.code[other].guards, guard);
+             });
+    });
+    if (!needed.empty()) loaded_[member] = fmt::format("({} ? {} : 0)", condition(needed), loaded_[member]);
+    is_masked_[member] = false;
   }
 }
 
@@ -266,14 +306,28 @@ void FormulaText::write_store(const Run& run) {
     values.push_back(value);
     const std::string holds = condition(store.guards);
     one_by_one += fmt::format(" if ({}) {} = {};", holds, element(member), narrowed(stored, value));
-    if (source_.buffer(store.source).narrowed && is_narrow_float(stored)) {
-      source_.line("overflowed |= {} & overflows_{}({});", holds, narrow_name(stored), value);
-    }
   }
   const std::string whole = condition(run), target = vector_at(run);
   source_.line("{}{} = {};", whole == "true" ? "" : fmt::format("if ({}) ", whole), target,
                run.size() == 1 ? narrowed(stored, values[0]) : pack_values(stored, values));
   if (!is_uniform(run)) source_.line("else {{{} }}", one_by_one);
+}
+
+// A sum of squares costs one instruction for each value, and nearly always shows that the exact test is not needed.
+void FormulaText::write_overflow_check() {
+  std::string squares = "0.0f", exact;
+  for (const Instruction& store : formula_.code) {
+    if (store.op != Op::store || !source_.buffer(store.source).narrowed) continue;
+    const Type stored = source_.buffer(store.source).type;
+    const Instruction& maker = formula_.code[store.arguments[0]];
+    if (!is_narrow_float(stored) || (maker.op == Op::load && source_.buffer(maker.source).type == stored)) continue;
+    const std::string& value = values_[store.arguments[0]];
+    squares = named("f32", fmt::format("fma((f32){0}, (f32){0}, {1})", value, squares));
+    exact += fmt::format("{}({} & overflows_{}({}))", exact.empty() ? "" : " | ", condition(store.guards),
+                         narrow_name(stored), value);
+  }
+  if (exact.empty()) return;
+  source_.line("if (!({} < 4e9f) && ({})) *status = {};", squares, exact, static_cast<int>(Fault::overflow));
 }
 
 void FormulaText::write_value(int number) {
@@ -284,12 +338,23 @@ void FormulaText::write_value(int number) {
   }
   std::string text;
   switch (instruction.op) {
-    case Op::store: return;
-    case Op::constant: values_[number] = literal(instruction); return;
-    case Op::position: text = source_.text(instruction.index[0]); break;
-    case Op::inside: text = condition(instruction.guards); break;
-    case Op::load: text = widened(stored_type(number), loaded_[number]); break;
-    case Op::result: text = anchor_results_(static_cast<int>(instruction.integer), instruction.source); break;
+    case Op::store:
+      return;
+    case Op::constant:
+      values_[number] = literal(instruction);
+      return;
+    case Op::position:
+      text = source_.text(instruction.index[0]);
+      break;
+    case Op::inside:
+      text = condition(instruction.guards);
+      break;
+    case Op::load:
+      text = widened(stored_type(number), loaded_[number]);
+      break;
+    case Op::result:
+      text = anchor_results_(static_cast<int>(instruction.integer), instruction.source);
+      break;
     case Op::bound: {
       text = fmt::format("datum{}", number);
       source_.line("const idx {0} = (idx)({1} < 0 ? 0 : {1} < {2} ? {1} : {2} - 1);", text, arguments[0],
@@ -299,7 +364,9 @@ void FormulaText::write_value(int number) {
                    static_cast<int>(Fault::index_out_of_range));
       break;
     }
-    default: text = spell(instruction.op, instruction.type, formula_.code[instruction.arguments[0]].type, arguments);
+    default:
+      text = (source_.is_rough() ? spell_roughly : spell)(instruction.op, instruction.type,
+                                                          formula_.code[instruction.arguments[0]].type, arguments);
   }
   values_[number] = source_.fresh_name("v");
   source_.line("const {} {} = {};", type_name(instruction.type), values_[number], text);
@@ -311,11 +378,17 @@ void FormulaText::write_loads(int phase) {
   }
 }
 
-void FormulaText::write_first_loads(bool awaits) {
+void FormulaText::write_early(bool awaits) {
   write_loads(constant_loads);
-  if (awaits) source_.line("AWAIT_INPUTS();");
-  write_loads(other_loads);
+  if (!awaits || !source_.dialect().overlaps_launches) return;
+  std::set<std::string> names;
+  for (const Run& run : runs_) {
+    if (phases_[run[0]] == other_loads) names.insert({variable_offset(run[0]), condition(run)});
+  }
+  for (const std::string& name : names) source_.line("SETTLE({});", name);
 }
+
+void FormulaText::write_first_loads() { write_loads(other_loads); }
 
 void FormulaText::write_rest() {
   int last_phase = arithmetic;
@@ -326,33 +399,37 @@ void FormulaText::write_rest() {
     }
     write_loads(phase + 1);
   }
-  const bool may_overflow = std::ranges::any_of(formula_.code, [&](const Instruction& instruction) {
-    return instruction.op == Op::store && source_.buffer(instruction.source).narrowed;
-  });
-  if (may_overflow) source_.line("bool overflowed = false;");
   for (const Run& run : runs_) {
     if (formula_.code[run[0]].op == Op::store) write_store(run);
   }
-  if (may_overflow) source_.line("if (overflowed) *status = {};", static_cast<int>(Fault::overflow));
+  write_overflow_check();
 }
 
-void FormulaText::assign_results(const Registers& into, const std::vector<std::string>& outside) {
-  const int count = static_cast<int>(formula_.results.size() / in_shape_.size());
-  for (int point = 0; point < std::ssize(in_shape_); ++point) {
+void FormulaText::finish_read(const Registers& into, const AccessOptions& options) {
+  write_rest();
+  const size_t count = formula_.results.size() / points_.size(), rank = shape_.size();
+  const size_t first = options.outside.empty() ? rank : options.first_bounded_axis;
+  for (int point = 0; point < std::ssize(points_); ++point) {
+    const Guards inside = guards_of(part_of(points_[point], first, rank), part_of(shape_, first, rank));
     for (int result = 0; result < count; ++result) {
       const int number = formula_.results[point * count + result];
       const Instruction& instruction = formula_.code[number];
-      // A load is already 0 where its guards fail.
-      const bool is_zero_outside = !outside.empty() && outside[result] == "0" && instruction.op == Op::load;
-      Guards needed = outside.empty() ? Guards{} : in_shape_[point];
-      std::erase_if(needed,
-                    [&](const Guard& guard) { return is_zero_outside && std::ranges::count(instruction.guards, guard); });
+      Guards needed = inside;
+      if (!needed.empty() && options.outside[result] == "0" && instruction.op == Op::load && is_masked_[number]) {
+        std::erase_if(needed, [&](const Guard& guard) { return std::ranges::count(instruction.guards, guard); });
+      }
       const std::string value =
           needed.empty() ? values_[number]
-                         : fmt::format("{} ? {} : {}", condition(needed), values_[number], outside[result]);
+                         : fmt::format("{} ? {} : {}", condition(needed), values_[number], options.outside[result]);
       source_.line("{} = {};", into(point, result), value);
     }
   }
+}
+
+void start_formulas(KernelSource& source, const std::vector<FormulaText*>& formulas, bool awaits) {
+  for (FormulaText* formula : formulas) formula->write_early(awaits);
+  if (awaits) source.line("AWAIT_INPUTS();");
+  for (FormulaText* formula : formulas) formula->write_first_loads();
 }
 
 }  // namespace marquet::core::gpu

@@ -1,20 +1,30 @@
 #include "backends/gpu/generate.hpp"
 
-#include "backends/gpu/operands.hpp"
 #include "backends/gpu/schedules.hpp"
+#include "backends/gpu/weights.hpp"
 
 namespace marquet::core::gpu {
 namespace {
 
-std::vector<Schedule> contraction_schedules(const KernelSource& source, const Machine& machine) {
+// Tiles pay only if each element that they stage is used several times.
+constexpr int few = 4;
+
+int64_t rows_of(const KernelSource& source) {
   const Shape& domain = source.kernel().node.domain;
-  const int64_t rows = source.estimate(product(part_of(domain, 1, domain.size() - 1)));
-  const int64_t columns = source.estimate(domain.back());
+  return source.estimate(product(part_of(domain, 1, domain.size() - 1)));
+}
+
+// Such a product reads each weight once, and does best if the threads of a sum read neighbouring ones.
+bool is_matrix_vector(const KernelSource& source) {
+  return rows_of(source) <= few && source.estimate(source.kernel().node.as<Contraction>()->weights.shape.back()) >= 16;
+}
+
+std::vector<Schedule> contraction_schedules(const KernelSource& source, const Machine& machine) {
+  const int64_t rows = rows_of(source), columns = source.estimate(source.kernel().node.domain.back());
   std::vector<Schedule> schedules = direct_contractions(source, machine);
-  if (rows == 1 || columns == 1) return schedules;
+  if (rows <= few || columns == 1) return schedules;
   const std::vector<Schedule> tiled = tiled_contractions(source, machine);
-  // Tiles pay only if each element that they stage is used several times.
-  schedules.insert(rows > 4 && columns > 4 ? schedules.begin() : schedules.end(), tiled.begin(), tiled.end());
+  schedules.insert(columns > few ? schedules.begin() : schedules.end(), tiled.begin(), tiled.end());
   return schedules;
 }
 
@@ -38,7 +48,9 @@ std::vector<Schedule> schedules_of(const KernelSource& source, const Machine& ma
 
 std::vector<Candidate> candidates(Plan& plan, const Kernel& kernel, const Machine& machine) {
   const auto prepared = std::make_shared<Kernel>(kernel);
-  if (kernel.node.as<Contraction>() != nullptr) pack_weights(plan, *prepared);
+  if (kernel.node.as<Contraction>() != nullptr) {
+    pack_weights(plan, *prepared, is_matrix_vector(KernelSource(plan, kernel, machine.dialect)));
+  }
   std::vector<Candidate> found;
   for (Schedule& schedule : schedules_of(KernelSource(plan, *prepared, machine.dialect), machine)) {
     found.emplace_back([&plan, prepared, dialect = machine.dialect, schedule = std::move(schedule)] {

@@ -11,6 +11,14 @@ FUNCTION idx greater(idx left, idx right) { return left < right ? right : left; 
 
 FUNCTION f32 bf16_to_f32(u16 bits) { return f32_from_bits((u32)bits << 16); }
 
+FUNCTION f32 rough_exp(f32 value) { return rough_exp2(value * 1.44269504f); }
+
+// A minimax fit, within 6.4e-5 of erf in relative terms. The polynomial would turn back beyond the clamp.
+FUNCTION f32 rough_erf(f32 value) {
+  const f32 square = fmin(value * value, 25.0f);
+  return rough_tanh(value * fma(square, fma(square, -0.00162175f, 0.10365757f), 1.12830749f));
+}
+
 // Whether a finite value rounds to infinity.
 FUNCTION bool overflows_f16(f32 value) { return fabs(value) >= 65520.0f && fabs(value) <= 3.40282347e38f; }
 FUNCTION bool overflows_bf16(f32 value) { return (bits_of_f32(value) & 0x7fff8000u) == 0x7f7f8000u; }

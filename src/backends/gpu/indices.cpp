@@ -3,6 +3,8 @@
 #include <bit>
 #include <numeric>
 
+#include "ir/loops.hpp"
+
 namespace marquet::core::gpu {
 namespace {
 
@@ -75,18 +77,10 @@ Index digits_of(Expr number, const Shape& extents) {
 }
 
 int nearest_axis(const Instruction& access, const Shape& shape, std::span<const int64_t> symbols) {
-  const auto offset_after_step = [&](int axis) {
-    return replace(access.index[0], [&](const Atom& atom) -> std::optional<Expr> {
-             if (atom.kind == Atom::symbol) return symbols[atom.number];
-             return atom.kind == Atom::axis && atom.number == axis ? 1 : 0;
-           })
-        .constant();
-  };
-  const int64_t origin = offset_after_step(-1);
   int nearest = -1;
   int64_t least = INT64_MAX;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    const int64_t distance = std::abs(offset_after_step(axis) - origin);
+    const int64_t distance = step_along(access.index[0], axis, symbols);
     if (distance == 0 || distance > least) continue;
     nearest = axis;
     least = distance;

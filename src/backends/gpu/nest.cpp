@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "backends/gpu/indices.hpp"
 
@@ -9,15 +10,19 @@ namespace marquet::core::gpu {
 namespace {
 
 int64_t divide_up(int64_t left, int64_t right) { return (left + right - 1) / right; }
-int power_of_two_below(int64_t value) { return static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(value, 1, 1024))); }
+int power_of_two_below(int64_t value) {
+  return static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(value, 1, 1024)));
+}
 
-// Axes [first, last) from the slowest to the fastest, given those that should come last.
-std::vector<int> axis_order(size_t first, size_t last, std::initializer_list<int> fastest) {
+constexpr int sector_bytes = 32, line_bytes = 128;
+// The most partial results that a thread folds in one go.
+constexpr int most_parts = 16;
+
+// Axes [first, last) from the slowest to the fastest.
+std::vector<int> axis_order(size_t first, size_t last, int fastest) {
   std::vector<int> order;
   for (int axis = static_cast<int>(first); axis < static_cast<int>(last); ++axis) order.push_back(axis);
-  for (const int axis : fastest) {
-    if (std::erase(order, axis) > 0) order.push_back(axis);
-  }
+  if (std::erase(order, fastest) > 0) order.push_back(fastest);
   return order;
 }
 
@@ -33,7 +38,7 @@ int choose_unroll(int64_t blocks, int most) {
 }  // namespace
 
 Spread fill_machine(Spread spread, const KernelSource& source, const Machine& machine, const Shape& shape,
-                    size_t domain_rank, int loads, int64_t bytes) {
+                    size_t domain_rank, const Work& work) {
   int64_t slots = 1, items = 1;
   int lanes = 1, domain_lanes = 1;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -41,27 +46,43 @@ Spread fill_machine(Spread spread, const KernelSource& source, const Machine& ma
     lanes *= spread.lanes[axis];
     if (axis < domain_rank) domain_lanes = lanes;
   }
-  const int most_unroll = std::clamp(loads / lanes, 1, 32);
+  const int most_unroll = std::clamp(work.most_points / lanes, 1, 32);
+  const int64_t shared_bytes = work.fold_bytes * domain_lanes * 2;
   const int most_threads =
-      power_of_two_below(std::min<int64_t>({machine.threads, 512, machine.shared_bytes / (bytes * domain_lanes)}));
+      power_of_two_below(std::min<int64_t>({machine.threads, 512, machine.shared_bytes / shared_bytes}));
+  const int group_threads = std::min(machine.aims.group_threads, most_threads);
 
   // Neighbouring threads read along the window if it is the contiguous direction, and else along the domain.
   const bool along_window = spread.fast_in_window >= 0 || slots == 1;
-  spread.inner = along_window ? 1 : std::min({8, power_of_two_below(slots), most_threads});
-  while (!along_window && spread.inner > 2 && slots / spread.inner < machine.units) spread.inner /= 2;
-  if (along_window) spread.width = std::min({32, power_of_two_below(items / 2), most_threads});
-  // Sharing costs an exchange, which is about as slow as another round of loads.
-  const int64_t worth_sharing = along_window ? std::min(most_unroll, 4) : most_unroll;
-  const auto wants_more = [&] {
-    const int64_t share = divide_up(items, spread.width);
-    return (share > worth_sharing && slots * spread.width < busy_threads(machine)) ||
-           (along_window && share > most_unroll);
-  };
-  while (spread.width * spread.inner * 2 <= most_threads && wants_more()) spread.width *= 2;
-  if (spread.width == 1) spread.inner = 1;
-  spread.unroll = choose_unroll(divide_up(items, spread.width), most_unroll);
+  if (along_window) {
+    spread.width = std::min({32, power_of_two_below(items / 2), most_threads});
+  } else {
+    const int bytes = (spread.fast >= 0 ? spread.lanes[spread.fast] : 1) * work.element_bytes;
+    spread.inner = power_of_two_below(std::min<int64_t>({line_bytes / bytes, 32, slots, group_threads}));
+    const int64_t held = int64_t{most_unroll} * group_threads * machine.cluster;
+    while (spread.inner * bytes > sector_bytes &&
+           (slots < int64_t{spread.inner} * machine.units || (work.holds_window && items * spread.inner > held))) {
+      spread.inner /= 2;
+    }
+  }
 
-  spread.threads = std::min(256, most_threads);
+  const auto share = [&] { return divide_up(items, int64_t{spread.width} * spread.cluster); };
+  // Whether twice the threads should share a window, at the price of an exchange that is worth so many points.
+  const auto wants_more = [&](int price) {
+    if ((along_window || work.holds_window) && share() > most_unroll) return true;
+    return share() > 1 && share() * lanes > price && slots * spread.width * spread.cluster < busy_threads(machine);
+  };
+  const int price = machine.aims.thread_points * (along_window ? 1 : 2);
+  while (spread.width * spread.inner < group_threads && wants_more(price)) spread.width *= 2;
+  const bool needs_groups = work.holds_window || slots < int64_t{spread.inner} * machine.units;
+  if (needs_groups && share() * lanes > 64) {
+    while (spread.cluster < machine.cluster && wants_more(price)) spread.cluster *= 2;
+  }
+  while (spread.width * spread.inner < most_threads && wants_more(2 * price)) spread.width *= 2;
+  if (spread.width == 1) spread.inner = 1;
+  spread.unroll = choose_unroll(share(), most_unroll);
+
+  spread.threads = spread.cluster > 1 ? 1 : group_threads;
   while (spread.threads > 64 && slots * spread.width < int64_t{spread.threads} * machine.units * 2) spread.threads /= 2;
   spread.threads = std::max(spread.threads, spread.width * spread.inner);
   return spread;
@@ -70,39 +91,35 @@ Spread fill_machine(Spread spread, const KernelSource& source, const Machine& ma
 Nest::Nest(KernelSource& source, Shape shape, size_t domain_rank, Spread spread)
     : source_(source), shape_(std::move(shape)), domain_rank_(domain_rank), spread_(std::move(spread)) {
   for (size_t axis = 0; axis < shape_.size(); ++axis) blocks_.push_back(ceil_div(shape_[axis], spread_.lanes[axis]));
-  if (spread_.across >= 0) {
-    patch_fast_ = std::min(8, power_of_two_below(source.estimate(blocks_[spread_.fast])));
-    patch_across_ = std::min(32 / patch_fast_, power_of_two_below(source.estimate(blocks_[spread_.across])));
-    blocks_[spread_.fast] = ceil_div(blocks_[spread_.fast], patch_fast_);
-    blocks_[spread_.across] = ceil_div(blocks_[spread_.across], patch_across_);
-  }
-  slots_ = product(part_of(blocks_, 0, domain_rank)) * patch_fast_ * patch_across_;
+  slots_ = product(part_of(blocks_, 0, domain_rank));
   const Expr items = product(part_of(blocks_, domain_rank, blocks_.size()));
-  const int step_items = spread_.width * spread_.unroll;
+  const int step_items = spread_.width * spread_.cluster * spread_.unroll;
   const bool fits = source.estimate(items) <= step_items && source.sizes().less(items, step_items + 1);
   steps_ = fits ? 1 : ceil_div(items, step_items);
 
   const Expr thread = source.define("thread", "THREAD", spread_.threads);
   member_ = thread / spread_.inner % spread_.width;
-  const Expr slot_in_group = thread / (spread_.inner * spread_.width) * spread_.inner + thread % spread_.inner;
-  source.line("const idx slot = (idx)GROUP * {} + {};", spread_.threads / spread_.width, source.text(slot_in_group));
+  slot_in_group_ = thread / (spread_.inner * spread_.width) * spread_.inner + thread % spread_.inner;
+  if (spread_.cluster > 1) {
+    group_in_cluster_ = source.define("rank", fmt::format("GROUP % {}", spread_.cluster), spread_.cluster);
+    // A group's shared memory exists only once it has started.
+    source.line("CLUSTER_BARRIER();");
+  }
+  source.line("const idx slot = (idx)(GROUP / {}) * {} + {};", spread_.cluster, spread_.threads / spread_.width,
+              source.text(slot_in_group_));
   // Threads that exchange values must all stay, so the spare ones repeat the last slot.
-  if (spread_.width == 1) source.line("if (slot >= {}) return;", source.text(slots_));
-  const std::string own = spread_.width == 1 ? "slot" : fmt::format("lesser(slot, {})", source.text(slots_ - 1));
+  if (!is_shared()) source.line("if (slot >= {}) return;", source.text(slots_));
+  const std::string own = is_shared() ? fmt::format("lesser(slot, {})", source.text(slots_ - 1)) : "slot";
   points_ = block_at(place(source.define("own", own, slots_)), 0, domain_rank);
 }
 
 Index Nest::place(Expr slot) const {
-  const std::vector<int> order = axis_order(0, domain_rank_, {spread_.across, spread_.fast});
+  const std::vector<int> order = axis_order(0, domain_rank_, spread_.fast);
   Shape extents;
   for (const int axis : order) extents.push_back(blocks_[axis]);
-  const Index digits = unflatten(slot, joined(extents, {patch_across_, patch_fast_}));
+  const Index digits = unflatten(slot, extents);
   Index blocks(domain_rank_);
   for (size_t digit = 0; digit < order.size(); ++digit) blocks[order[digit]] = digits[digit];
-  if (spread_.across >= 0) {
-    blocks[spread_.across] = blocks[spread_.across] * patch_across_ + digits[order.size()];
-    blocks[spread_.fast] = blocks[spread_.fast] * patch_fast_ + digits[order.size() + 1];
-  }
   return blocks;
 }
 
@@ -123,14 +140,15 @@ int Nest::step_points() const {
 
 void Nest::each_step(const std::function<void(const Points&)>& body) {
   const Expr step = is_single_step() ? 0 : source_.loop("step", steps_);
-  const std::vector<int> order = axis_order(domain_rank_, shape_.size(), {spread_.fast_in_window});
+  const std::vector<int> order = axis_order(domain_rank_, shape_.size(), spread_.fast_in_window);
   Shape extents;
   for (const int axis : order) extents.push_back(blocks_[axis]);
   Points whole;
   for (Index point : points_) {
     point.resize(shape_.size());
     for (int turn = 0; turn < spread_.unroll; ++turn) {
-      const Index digits = digits_of((step * spread_.unroll + turn) * spread_.width + member_, extents);
+      const Expr round = (step * spread_.unroll + turn) * spread_.cluster + group_in_cluster_;
+      const Index digits = digits_of(round * spread_.width + member_, extents);
       for (size_t digit = 0; digit < order.size(); ++digit) point[order[digit]] = digits[digit];
       for (Index& lane : block_at(point, domain_rank_, shape_.size())) whole.push_back(std::move(lane));
     }
@@ -139,51 +157,101 @@ void Nest::each_step(const std::function<void(const Points&)>& body) {
   if (!is_single_step()) source_.close();
 }
 
+std::function<void()> Nest::fold_steps(const Registers& results,
+                                       const std::function<void(const Points&, const Load&)>& body) {
+  const Node& node = source_.kernel().node;
+  const auto epilogue = std::make_shared<FormulaText>(source_, node.epilogue, node.domain, points_, results);
+  // After a loop, the epilogue's loads are soon done; before it, they would hold registers all the while.
+  if (!is_single_step()) source_.line("AWAIT_INPUTS();");
+  each_step([&](const Points& points) {
+    body(points, [&](std::vector<FormulaText*> formulas) {
+      if (is_single_step()) formulas.push_back(epilogue.get());
+      start_formulas(source_, formulas, is_single_step());
+    });
+  });
+  return [epilogue, is_started = is_single_step(), &source = source_] {
+    if (!is_started) start_formulas(source, {epilogue.get()}, false);
+    epilogue->write_rest();
+  };
+}
+
 void Nest::declare(Type type, std::string_view name, size_t count, std::string_view value) {
   source_.line("{} {}[{}];", type_name(type), name, count);
   if (!value.empty()) source_.line("UNROLL for (int n = 0; n < {}; ++n) {}[n] = {};", count, name, value);
 }
 
+// All threads fold in the same order, so that they get the same bits.
+void Nest::fold_parts(Type type, Op fold, const std::string& into, const Partials& partials, const std::string& first,
+                      int stride) {
+  source_.line("{} = {}[{}];", into, partials.array, first);
+  source_.open(fmt::format("UNROLL for (int m = 1; m < {}; ++m)", partials.parts * columns() / stride));
+  source_.line("const {} other = {}[{} + m * {}];", type_name(type), partials.array, first, stride);
+  write_fold(source_, fold, type, into, "other");
+  source_.close();
+}
+
+// Folds down to so many parts, and gives them to each of `groups`.
+Nest::Partials Nest::fewer_parts(Type type, Op fold, const Partials& partials, int parts, int groups) {
+  const int count = parts * columns();
+  const Partials next{source_.shared_array(type, int64_t{count} * groups), parts * groups};
+  source_.open(fmt::format("UNROLL for (int first = 0; first < {}; first += {})", count, spread_.threads));
+  source_.line("const int n = first + thread;");
+  source_.line("if (n >= {}) break;", count);
+  source_.line("{} part;", type_name(type));
+  fold_parts(type, fold, "part", partials, "n", count);
+  if (groups == 1) {
+    source_.line("{}[n] = part;", next.array);
+  } else {
+    source_.line("UNROLL for (int m = 0; m < {}; ++m) *in_group(&{}[rank * {} + n], m) = part;", groups, next.array,
+                 count);
+  }
+  source_.close();
+  source_.line("{}BARRIER();", groups == 1 ? "" : "CLUSTER_");
+  return next;
+}
+
 void Nest::combine(Type type, std::string_view name, Op fold) {
-  const std::string each_point = fmt::format("UNROLL for (int n = 0; n < {}; ++n)", points_.size());
+  const int count = static_cast<int>(points_.size());
+  const std::string each_point = fmt::format("UNROLL for (int n = 0; n < {}; ++n)", count);
   const std::string mine = fmt::format("{}[n]", name);
-  const auto fold_in = [&](const std::string& other) {
+  int agreeing = 1;  // Members that hold the same value.
+  for (; agreeing < spread_.width && agreeing * spread_.inner < source_.dialect().shuffle_width; agreeing *= 2) {
     source_.open(each_point);
-    source_.line("const {} other = {};", type_name(type), other);
+    source_.line("const {} other = shuffle_xor({}, {});", type_name(type), mine, agreeing * spread_.inner);
     write_fold(source_, fold, type, mine, "other");
     source_.close();
-  };
-  const int end = spread_.inner * spread_.width;
-  int stride = spread_.inner;
-  for (; stride < std::min(end, source_.dialect().shuffle_width); stride *= 2) {
-    fold_in(fmt::format("shuffle_xor({}, {})", mine, stride));
   }
-  while (stride < end) {
-    std::string& shared = exchanges_[type];
-    if (shared.empty()) shared = source_.shared_array(type, std::ssize(points_) * spread_.threads);
-    const int count = std::min(end / stride, points_.size() <= 2 ? 16 : 8);
-    source_.line("{} {}[n * {} + thread] = {};", each_point, shared, spread_.threads, mine);
-    source_.line("BARRIER();");
-    // All fold in the same order, so that they get the same bits.
-    const std::string first = fmt::format("n * {} + (thread & ~{})", spread_.threads, (count - 1) * stride);
-    source_.line("{} {} = {}[{}];", each_point, mine, shared, first);
-    source_.open(fmt::format("UNROLL for (int m = 1; m < {}; ++m)", count));
-    fold_in(fmt::format("{}[{} + m * {}]", shared, first, stride));
-    source_.close();
-    source_.line("BARRIER();");
-    stride *= count;
+  if (agreeing == spread_.width * spread_.cluster) return;
+
+  const int parts = spread_.width / agreeing;
+  Partials partials{source_.shared_array(type, int64_t{parts} * columns()), parts};
+  const std::string column = source_.text(slot_in_group_ * count) + " + n";
+  source_.open(fmt::format("if ({} == 0)", source_.text(member_ % agreeing)));
+  source_.line("{} {}[{} + {}] = {};", each_point, partials.array, source_.text(member_ / agreeing * columns()), column,
+               mine);
+  source_.close();
+  source_.line("BARRIER();");
+  for (int groups = spread_.cluster; groups > 1 || (partials.parts > 1 && partials.parts * count > most_parts);) {
+    const int left = std::max(1, partials.parts / most_parts);
+    partials = fewer_parts(type, fold, partials, left, left == 1 ? std::exchange(groups, 1) : 1);
   }
+  source_.open(each_point);
+  fold_parts(type, fold, mine, partials, column, columns());
+  source_.close();
 }
 
 void Nest::open_owners(bool once) {
-  if (spread_.width == 1) return source_.open();
-  source_.open(fmt::format("if (slot == own{})", once ? fmt::format(" && {} == 0", source_.text(member_)) : ""));
+  if (!is_shared()) return source_.open();
+  const std::string first = fmt::format(" && {} == 0", source_.text(member_ + group_in_cluster_));
+  source_.open(fmt::format("if (slot == own{})", once ? first : ""));
 }
 
 Launch Nest::finish(std::string_view kind) {
   std::string schedule = fmt::format("{}, {} at a time", kind, points_.size() * step_points());
-  if (spread_.width > 1) schedule += fmt::format(", shared by {} threads", spread_.width);
-  return source_.finish(ceil_div(slots_, spread_.threads / spread_.width), spread_.threads, schedule);
+  if (is_shared()) schedule += fmt::format(", shared by {} threads", spread_.width);
+  if (spread_.cluster > 1) schedule += fmt::format(" in each of {} groups", spread_.cluster);
+  return source_.finish(ceil_div(slots_, spread_.threads / spread_.width) * spread_.cluster, spread_.threads, schedule,
+                        spread_.cluster);
 }
 
 void write_fold(KernelSource& source, Op fold, Type type, const std::string& into, const std::string& value) {

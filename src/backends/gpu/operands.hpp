@@ -13,7 +13,7 @@ int contiguous_axis(const KernelSource& source, const Operand& operand);
 // The most lanes along the axis, up to `limit`, that make a vector of that load.
 int operand_lanes(const KernelSource& source, const Operand& operand, int axis, int limit);
 
-// If a contraction's weights are constant, makes it read them from a buffer in the order [t..., c, g, o].
-void pack_weights(Plan& plan, Kernel& kernel);
+// The size in memory of what that load reads.
+int element_bytes(const KernelSource& source, const Operand& operand);
 
 }  // namespace marquet::core::gpu

@@ -25,6 +25,7 @@ typedef double f64;
 #define GROUP get_group_id(0)
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define UNROLL _Pragma("unroll")
+#define KEEP_LOOP _Pragma("unroll 1")
 #define AWAIT_INPUTS()
 #define AS_ANY_POINTER(pointer) (__global void*)pointer
 
@@ -39,6 +40,12 @@ typedef double f64;
 #define multiply_f32(left, right) ((left) * (right))
 #define multiply_f64(left, right) ((left) * (right))
 #define quick_reciprocal(value) (1.0f / (value))
+// The native_ functions promise no accuracy at all.
+#define rough_reciprocal quick_reciprocal
+#define rough_divide(left, right) ((left) / (right))
+#define rough_rsqrt rsqrt
+#define rough_exp2 exp2
+#define rough_tanh tanh
 
 FUNCTION i32 saturate_i32(f32 value) { return value != value ? 0 : convert_int_sat(value); }
 

@@ -20,6 +20,10 @@ typedef double f64;
 #define GROUP blockIdx.x
 #define BARRIER() __syncthreads()
 #define UNROLL _Pragma("unroll")
+#define KEEP_LOOP _Pragma("unroll 1")
+
+// Keeps the compiler from putting off a computation.
+#define SETTLE(value) asm volatile("" ::"r"((u32)(value)))
 
 struct AnyPointer {
   const void* address;
@@ -42,6 +46,17 @@ struct AnyPointer {
 // Within two units in the last place.
 #define quick_reciprocal(value) __fdividef(1.0f, value)
 
+#define rough_divide __fdividef
+#define rough_rsqrt rsqrtf
+#define ROUGH_FUNCTION(name, instruction)      \
+  FUNCTION f32 name(f32 value) {               \
+    asm(instruction " %0, %0;" : "+f"(value)); \
+    return value;                              \
+  }
+ROUGH_FUNCTION(rough_exp2, "ex2.approx.ftz.f32")
+ROUGH_FUNCTION(rough_reciprocal, "rcp.approx.ftz.f32")
+ROUGH_FUNCTION(rough_tanh, "tanh.approx.f32")
+
 FUNCTION f32 f16_to_f32(u16 bits) {
   f32 value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -53,6 +68,19 @@ FUNCTION u16 f32_to_f16(f32 value) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;
 }
+
+#if __CUDA_ARCH__ >= 900
+// OpenCL has nothing like these.
+#define CLUSTER(groups) __attribute__((cluster_dims(groups, 1, 1)))
+#define CLUSTER_BARRIER() asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory")
+
+// The same place in the shared memory of another group of the cluster.
+template <class T>
+FUNCTION T* in_group(T* place, u32 group) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(place) : "r"(group));
+  return place;
+}
+#endif
 
 #if __CUDA_ARCH__ >= 800
 // helpers.cl has the portable forms of these.

@@ -10,23 +10,33 @@ namespace {
 
 // Reads vectors along the operand's contiguous axis, whether that is in the domain or in the window.
 Spread spread_for(const KernelSource& source, const Machine& machine, const Operand& input, size_t domain_rank,
-                  int loads) {
+                  Work work) {
   Spread spread{.lanes = std::vector(input.shape.size(), 1)};
+  work.element_bytes = element_bytes(source, input);
   if (const int axis = contiguous_axis(source, input); axis >= 0) {
     const bool in_domain = axis < static_cast<int>(domain_rank);
     (in_domain ? spread.fast : spread.fast_in_window) = axis;
+    // Each lane along the domain has a fold of its own, so there are few of them until the machine is full.
     int limit = 8;
-    while (in_domain && limit > 2 && source.estimate(product(input.shape)) / (limit * 8) < busy_threads(machine) / 2) {
+    while (in_domain && limit > 2 && source.estimate(product(input.shape)) / (limit * 4) < busy_threads(machine)) {
       limit /= 2;
     }
     spread.lanes[axis] = operand_lanes(source, input, axis, limit);
   }
-  int64_t bytes = 0;
-  for (const int result : input.formula.results)
-    bytes += std::max<int64_t>(4, size_of(input.formula.code[result].type));
   // Long formulas are slow to compile, and hide latency by themselves.
-  loads = std::min(loads, 1024 / static_cast<int>(input.formula.code.size()));
-  return fill_machine(spread, source, machine, input.shape, domain_rank, loads, bytes);
+  work.most_points = std::min(work.most_points, 1024 / static_cast<int>(input.formula.code.size()));
+  return fill_machine(spread, source, machine, input.shape, domain_rank, work);
+}
+
+int64_t result_bytes(const Formula& formula) {
+  size_t bytes = 0;
+  for (const int result : formula.results) bytes += std::max<size_t>(4, size_of(formula.code[result].type));
+  return static_cast<int64_t>(bytes);
+}
+
+Machine without_clusters(Machine machine) {
+  machine.cluster = 1;
+  return machine;
 }
 
 // Writes `into[n] = fold(into[n], value(point))` for the points of a step, which come in one run for each n.
@@ -47,34 +57,47 @@ class NormalizeWriter {
         anchor_(*source.kernel().node.as<Normalize>()),
         type_(anchor_.input.type()),
         domain_rank_(anchor_.input.shape.size() - anchor_.row_axes),
-        nest_(source, anchor_.input.shape, domain_rank_, spread_for(source, machine, anchor_.input, domain_rank_, 32)) {
-  }
+        nest_(source, anchor_.input.shape, domain_rank_,
+              spread_for(
+                  source, machine, anchor_.input, domain_rank_,
+                  {.most_points = 32, .fold_bytes = 3 * result_bytes(anchor_.input.formula), .holds_window = true})) {}
 
   Launch write() {
     const bool is_softmax = anchor_.kind == Normalize::softmax || anchor_.kind == Normalize::log_softmax;
     outside_ = is_softmax ? literal(identity_of(Op::maximum, type_)) : "0";
     nest_.declare(type_, "x", nest_.points().size() * nest_.step_points(), "");
     const Registers result = [this](int point, int) { return result_(point); };
-    std::function<void()> finish_write;
+    std::optional<FormulaText> epilogue;
     if (nest_.is_single_step()) {
       nest_.each_step([&](const Points& points) {
-        finish_write = source_.start_write(points, result, {.awaits = true});
-        source_.read(anchor_.input, points, in_array("x"), {.outside = {outside_}});
+        FormulaText row(source_, anchor_.input.formula, anchor_.input.shape, points);
+        epilogue.emplace(source_, source_.kernel().node.epilogue, anchor_.input.shape, points, result);
+        // Many gains and biases would take more registers than their early loads are worth.
+        const bool starts_early = points.size() <= 16;
+        start_formulas(source_, starts_early ? std::vector{&row, &*epilogue} : std::vector{&row}, true);
+        if (!starts_early) epilogue.reset();
+        row.finish_read(in_array("x"), reading());
       });
     } else {
       source_.line("AWAIT_INPUTS();");
     }
     is_softmax ? write_softmax() : write_moments();
     nest_.open_owners(false);
-    pass([&](const Points& points) { finish_write ? finish_write() : source_.write(points, result); });
+    pass([&](const Points& points) { epilogue ? epilogue->write_rest() : source_.write(points, result); });
     source_.close();
     return nest_.finish(nest_.is_single_step() ? "rows in registers" : "rows in passes");
   }
 
  private:
+  AccessOptions reading() const { return {.outside = {outside_}, .first_bounded_axis = domain_rank_}; }
+  bool is_rough() const { return source_.is_rough() && type_ == f32; }
+  std::string spelled(Op op, const std::vector<std::string>& arguments) const {
+    return (is_rough() ? spell_roughly : spell)(op, type_, type_, arguments);
+  }
+
   void pass(const std::function<void(const Points&)>& body) {
     nest_.each_step([&](const Points& points) {
-      if (!nest_.is_single_step()) source_.read(anchor_.input, points, in_array("x"), {.outside = {outside_}});
+      if (!nest_.is_single_step()) source_.read(anchor_.input, points, in_array("x"), reading());
       body(points);
     });
   }
@@ -97,7 +120,7 @@ class NormalizeWriter {
     fold_rows("centre", Op::maximum, [](int point, const Index&) { return fmt::format("x[{}]", point); });
     const bool is_log = anchor_.kind == Normalize::log_softmax;
     fold_rows("scale", Op::add, [&](int point, const Index&) {
-      return is_log ? fmt::format("({0} == 0 ? 0 : exp{0})", centred(point)) : "exp" + centred(point);
+      return is_log ? fmt::format("({0} == 0 ? 0 : exp{0})", centred(point)) : spelled(Op::exp, {centred(point)});
     });
     // The largest elements are counted apart, so that a sum just above 1 keeps its logarithm.
     if (is_log) {
@@ -105,9 +128,11 @@ class NormalizeWriter {
         return fmt::format("({})({} == 0)", type_name(type_), centred(point));
       });
     }
-    change_rows(is_log ? "scale[n] = log1p(scale[n] + (tops[n] - 1))" : "scale[n] = 1 / scale[n]");
+    change_rows("scale[n] = " + (is_log ? "log1p(scale[n] + (tops[n] - 1))" : spelled(Op::divide, {"1", "scale[n]"})));
     result_ = [this, is_log](int point) {
-      return fmt::format("{}{} {} scale[{}]", is_log ? "" : "exp", centred(point), is_log ? '-' : '*', row_of(point));
+      const std::string scale = fmt::format("scale[{}]", row_of(point));
+      return is_log ? centred(point) + " - " + scale
+                    : spelled(Op::multiply, {spelled(Op::exp, {centred(point)}), scale});
     };
   }
 
@@ -117,15 +142,16 @@ class NormalizeWriter {
     source_.line("const {0} count = ({0})({1});", type_name(type_), source_.text(product(row)));
     if (anchor_.kind == Normalize::standardize) {
       fold_rows("centre", Op::add, [](int point, const Index&) { return fmt::format("x[{}]", point); });
-      change_rows("centre[n] /= count");
+      change_rows("centre[n] = " + spelled(Op::divide, {"centre[n]", "count"}));
     } else {
       nest_.declare(type_, "centre", nest_.points().size(), "0");
     }
     fold_rows("scale", Op::add, [&](int point, const Index& index) {
       const std::string inside = source_.text(guards_of(part_of(index, domain_rank_, index.size()), row));
-      return fmt::format("({0} ? {1} * {1} : 0)", inside, centred(point));
+      return fmt::format("(({0}) ? {1} * {1} : 0)", inside, centred(point));
     });
-    change_rows(fmt::format("scale[n] = 1 / sqrt(scale[n] / count + {})", real(type_, anchor_.epsilon)));
+    change_rows(fmt::format("scale[n] = {}({} + {})", is_rough() ? "rough_rsqrt" : "1 / sqrt",
+                            spelled(Op::divide, {"scale[n]", "count"}), real(type_, anchor_.epsilon)));
     result_ = [this](int point) {
       return fmt::format("multiply_{}({}, scale[{}])", type_name(type_), centred(point), row_of(point));
     };
@@ -146,7 +172,8 @@ Launch schedule_reduce(KernelSource& source, const Machine& machine) {
   const Node& node = source.kernel().node;
   const auto& [input, folds] = *node.as<Reduce>();
   const size_t rank = node.domain.size();
-  Nest nest(source, input.shape, rank, spread_for(source, machine, input, rank, 72));
+  Nest nest(source, input.shape, rank,
+            spread_for(source, machine, input, rank, {.most_points = 72, .fold_bytes = result_bytes(input.formula)}));
 
   const auto array = [](std::string_view stem) -> Registers {
     return [stem](int point, int result) { return fmt::format("{}{}[{}]", stem, result, point); };
@@ -162,9 +189,10 @@ Launch schedule_reduce(KernelSource& source, const Machine& machine) {
     nest.declare(type, total, nest.points().size(), identities.back());
     nest.declare(type, fmt::format("x{}", fold), nest.points().size() * nest.step_points(), "");
   });
-  const auto finish_write = source.start_write(nest.points(), array("total"), {.awaits = true});
-  nest.each_step([&](const Points& points) {
-    source.read(input, points, array("x"), {.outside = identities});
+  const auto finish_write = nest.fold_steps(array("total"), [&](const Points& points, const Nest::Load& load) {
+    FormulaText terms(source, input.formula, input.shape, points);
+    load({&terms});
+    terms.finish_read(array("x"), {.outside = identities, .first_bounded_axis = rank});
     each_fold([&](int fold, Type type, const std::string& total) {
       fold_step(source, nest, folds[fold], type, total, [&](int point) { return array("x")(point, fold); });
     });
@@ -187,7 +215,8 @@ Launch schedule_scan(KernelSource& source, const Machine& machine) {
   const int last = static_cast<int>(input.shape.size()) - 1, run = 4;
   Spread spread{.lanes = std::vector(input.shape.size(), 1), .fast_in_window = last};
   spread.lanes[last] = run;
-  spread = fill_machine(spread, source, machine, input.shape, last, run, size_of(type));
+  spread =
+      fill_machine(spread, source, without_clusters(machine), input.shape, last, {run, result_bytes(input.formula)});
   Nest nest(source, input.shape, last, spread);
   const std::string identity = literal(identity_of(fold, type)), member = source.text(nest.member());
   const std::string totals = source.shared_array(type, spread.threads);
@@ -225,7 +254,7 @@ Launch schedule_sort(KernelSource& source, const Machine& machine) {
   const size_t rank = input.shape.size();
   const Shape pairs = joined(input.shape, {input.shape.back()});
   const Spread spread{.lanes = std::vector(rank + 1, 1), .fast_in_window = static_cast<int>(rank)};
-  Nest nest(source, pairs, rank, fill_machine(spread, source, machine, pairs, rank, 8, sizeof(int64_t)));
+  Nest nest(source, pairs, rank, fill_machine(spread, source, machine, pairs, rank, {8, sizeof(int64_t)}));
   Index point = nest.points()[0];
   const std::string former = source.text(point.back()), kept = source.text(node.domain.back());
 
@@ -241,7 +270,7 @@ Launch schedule_sort(KernelSource& source, const Machine& machine) {
       const std::string x = fmt::format("x[{}]", other);
       const std::string low = descending ? "mine[0]" : x, high = descending ? x : "mine[0]";
       source.line(
-          "ahead[0] += {0} && ({1} < {2} ? {3} <= {4} || {4} != {4} : {3} < {4} || ({4} != {4} && {3} == {3}));",
+          "ahead[0] += ({0}) && ({1} < {2} ? {3} <= {4} || {4} != {4} : {3} < {4} || ({4} != {4} && {3} == {3}));",
           source.text(guards_of(others[other], input.shape)), source.text(others[other].back()), former, low, high);
     }
     if (!nest.is_single_step()) source.line("if (ahead[0] >= {}) break;", kept);

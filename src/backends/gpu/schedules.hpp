@@ -6,6 +6,10 @@
 namespace marquet::core::gpu {
 
 Launch schedule_map(KernelSource& source, const Machine& machine);
+// For a map: another axis than the last, along which a load that also moves along the last is contiguous; or -1.
+int transposed_axis(const KernelSource& source);
+// Writes nothing if the map is too small for it to pay.
+std::optional<Launch> schedule_transposition(KernelSource& source, const Machine& machine, int across);
 Launch schedule_update(KernelSource& source, const Machine& machine);
 Launch schedule_reduce(KernelSource& source, const Machine& machine);
 Launch schedule_normalize(KernelSource& source, const Machine& machine);

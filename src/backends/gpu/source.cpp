@@ -55,6 +55,21 @@ double magnitude(Expr value, const Integers& symbols) {
   return sum;
 }
 
+// A small error in what goes into a rounding or a test for equality can become a large one.
+bool may_be_rough(const Plan& plan, const Kernel& kernel) {
+  if (kernel.node.as<Sort>() != nullptr) return false;
+  for (const Formula* formula : kernel.node.formulas()) {
+    for (const Instruction& step : formula->code) {
+      if (step.op == Op::store && !plan.buffer_of(kernel, step.source).narrowed) return false;
+      const bool jumps = step.op == Op::floor || step.op == Op::ceil || step.op == Op::round ||
+                         step.op == Op::remainder || step.op == Op::equal || step.op == Op::bitcast ||
+                         (step.op == Op::cast && !is_float(step.type));
+      if (jumps && is_float(formula->code[step.arguments[0]].type)) return false;
+    }
+  }
+  return true;
+}
+
 int64_t assume_bucket(Sizes& sizes, Expr symbol) {
   int64_t top = 1;
   while (top < sizes.example(symbol) && top <= INT64_MAX / 4) top *= 4;
@@ -85,7 +100,11 @@ Registers in_array(std::string name) {
 }
 
 KernelSource::KernelSource(Plan& plan, const Kernel& kernel, const Dialect& dialect)
-    : plan_(plan), kernel_(kernel), dialect_(dialect), bucket_tops_(plan.sizes.examples()) {
+    : plan_(plan),
+      kernel_(kernel),
+      dialect_(dialect),
+      bucket_tops_(plan.sizes.examples()),
+      is_rough_(may_be_rough(plan, kernel)) {
   std::set<int> arguments, symbols;
   for (const auto& list : {kernel.node.reads(), kernel.node.writes()}) arguments.insert(list.begin(), list.end());
   used_arguments_.assign(arguments.begin(), arguments.end());
@@ -108,12 +127,15 @@ int64_t KernelSource::estimate(Expr size) const {
   return at_top > 0 ? at_top : plan_.sizes.example(size);
 }
 
-std::string KernelSource::parameters() const {
+std::string KernelSource::parameters() const { return parameter_list(true); }
+
+std::string KernelSource::parameter_list(bool restricts_constants) const {
   const std::vector<int> written = kernel_.node.writes();
   std::string list;
   for (const int argument : used_arguments_) {
     const bool is_written = std::ranges::count(written, argument) > 0;
-    const bool restricted = !dialect_.overlaps_launches || buffer(argument).role == Buffer::constant;
+    const bool restricted =
+        !dialect_.overlaps_launches || (restricts_constants && buffer(argument).role == Buffer::constant);
     list += fmt::format("GLOBAL {}{}* {}a{}, ", is_written ? "" : "const ", type_name(buffer(argument).type),
                         restricted ? "RESTRICT " : "", argument);
   }
@@ -151,10 +173,17 @@ std::string KernelSource::text(Expr value) const {
 
 std::string KernelSource::text(const Guards& guards) const {
   std::string condition;
-  const auto add = [&](const std::string& part) { condition += (condition.empty() ? "" : " && ") + part; };
   for (const auto& [position, extent] : guards) {
-    if (!always_at_most(0, position)) add(fmt::format("{} >= 0", text(position)));
-    if (!always_at_most(position + 1, extent)) add(fmt::format("{} < {}", text(position), text(extent)));
+    const bool may_be_low = !always_at_most(0, position), may_be_high = !always_at_most(position + 1, extent);
+    if (!may_be_low && !may_be_high) continue;
+    // With && compilers make branches, which keep loads from overlapping.
+    if (!condition.empty()) condition += " & ";
+    const bool is_one_test = may_be_low && may_be_high && always_at_most(0, extent);
+    const char* pattern = is_one_test   ? "((uidx)({0}) < (uidx)({1}))"
+                          : !may_be_low ? "({0} < {1})"
+                          : may_be_high ? "({0} >= 0) & ({0} < {1})"
+                                        : "({0} >= 0)";
+    condition += fmt::format(fmt::runtime(pattern), text(position), text(extent));
   }
   return condition.empty() ? "true" : condition;
 }
@@ -190,9 +219,8 @@ void KernelSource::read(const Operand& operand, const Points& points, const Regi
                         const AccessOptions& options, const Registers& anchor_results) {
   FormulaText formula(*this, operand.formula, operand.shape, points, anchor_results);
   open();
-  formula.write_first_loads(options.awaits);
-  formula.write_rest();
-  formula.assign_results(into, options.outside);
+  start_formulas(*this, {&formula}, options.awaits);
+  formula.finish_read(into, options);
   close();
 }
 
@@ -206,7 +234,7 @@ std::function<void()> KernelSource::start_write(const Points& points, const Regi
                                                 const AccessOptions& options) {
   const Node& node = kernel_.node;
   const auto formula = std::make_shared<FormulaText>(*this, node.epilogue, node.domain, points, anchor_results);
-  formula->write_first_loads(options.awaits);
+  start_formulas(*this, {formula.get()}, options.awaits);
   return [this, formula] {
     open();
     formula->write_rest();
@@ -226,9 +254,11 @@ Launch KernelSource::launch(std::string_view code, Shape grid, int threads) cons
   return launch;
 }
 
-Launch KernelSource::finish(Expr groups, int threads, std::string schedule) {
+Launch KernelSource::finish(Expr groups, int threads, std::string schedule, int cluster) {
+  // Constants are not restrict here, so that their loads stay ahead of the wait.
   Launch result = launch(
-      fmt::format("KERNEL({}) {}({}) {{\n{}{}}}\n", threads, entry_point, parameters(), declarations_, take_lines()),
+      fmt::format("KERNEL({}) {}{}({}) {{\n{}{}}}\n", threads, cluster > 1 ? fmt::format("CLUSTER({}) ", cluster) : "",
+                  entry_point, parameter_list(false), declarations_, take_lines()),
       {groups}, threads);
   result.schedule = std::move(schedule);
   return result;

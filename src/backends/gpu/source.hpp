@@ -36,6 +36,8 @@ Registers in_array(std::string name);
 struct AccessOptions {
   // What each result of an operand is at a point beyond its shape. If empty, it may be anything.
   std::vector<std::string> outside = {};
+  // Along the axes before this one, a point beyond the shape may give anything even so.
+  size_t first_bounded_axis = 0;
   // Puts AWAIT_INPUTS() after the loads of constants and before all other accesses.
   bool awaits = false;
 };
@@ -54,10 +56,13 @@ class KernelSource {
   const Dialect& dialect() const { return dialect_; }
   const Buffer& buffer(int argument) const { return plan_.buffer_of(kernel_, argument); }
   Sizes& sizes() const { return plan_.sizes; }
+  // Whether the `precision` option narrows all that the kernel stores, so that it may use spell_roughly().
+  bool is_rough() const { return is_rough_; }
   // A size at the top of the buckets. Tiles chosen by it give the same text throughout them.
   int64_t estimate(Expr size) const;
 
-  // The kernel's parameter list, in which argument n, if the kernel uses it, is called a<n>; and the names alone, to pass them on.
+  // The kernel's parameter list, in which argument n, if the kernel uses it, is called a<n>; and the names alone, to
+  // pass them on.
   std::string parameters() const;
   std::string arguments() const;
 
@@ -98,17 +103,18 @@ class KernelSource {
   // A launch whose source is the prelude, the definition of `idx` (i32 where that is enough), and then `code`.
   Launch launch(std::string_view code, Shape grid, int threads) const;
   // A launch whose kernel has the lines written as its body.
-  Launch finish(Expr groups, int threads, std::string schedule);
+  Launch finish(Expr groups, int threads, std::string schedule, int cluster = 1);
 
  private:
   void add_line(std::string_view text);
+  std::string parameter_list(bool restricts_constants) const;
 
   Plan& plan_;
   const Kernel& kernel_;
   Dialect dialect_;
   std::vector<int> used_arguments_, symbols_;
   Integers bucket_tops_;
-  bool wide_indices_ = false;
+  bool wide_indices_ = false, is_rough_ = false;
   std::vector<std::string> variables_;  // By axis number.
   std::string declarations_, lines_;
   int depth_ = 1, names_ = 0;

@@ -18,7 +18,9 @@ struct Tile {
   int slice_threads() const { return left.owners() * right.owners(); }
   int threads() const { return slice_threads() * slices; }
   int sums_stride() const { return right.lines + 4; }
-  int sums_elements() const { return slices * left.lines * sums_stride(); }
+  // The sums pass through shared memory four of each thread's rows at a time.
+  int band_rows() const { return left.owners() * 4; }
+  int sums_elements() const { return slices * band_rows() * sums_stride(); }
   int panel_elements() const { return left.elements() + right.elements(); }
 };
 
@@ -42,10 +44,10 @@ struct Product {
 class TileWriter {
  public:
   TileWriter(KernelSource& source, const Machine& machine, const Tile& tile)
-      : source_(source),
-        product_(source.kernel().node),
-        tile_(tile),
-        exchanges_(tile.sums_elements() * 4 <= machine.shared_bytes) {}
+      : source_(source), product_(source.kernel().node), tile_(tile) {
+    const bool is_coalesced = tile.slices == 1 && !tile.right.along_depth && !stores_along_rows();
+    exchanges_ = !is_coalesced && tile.sums_elements() * 4 <= machine.shared_bytes;
+  }
 
   Launch write() {
     const auto& [left, right, slices] = tile_;
@@ -67,7 +69,8 @@ class TileWriter {
     source_.line("{} sums[{}] = {{0}};", type, left.own_lines * right.own_lines);
     source_.line("AWAIT_INPUTS();");
     write_products();
-    exchanges_ ? write_exchanged() : write_own();
+    if (!exchanges_) write_own();
+    for (int band = 0; exchanges_ && band < left.own_lines / 4; ++band) write_exchanged(band);
     return source_.finish(product(grid), tile_.threads(),
                           fmt::format("tiles of {}x{}x{}, {}x{} a thread, {} slices", left.lines, right.lines,
                                       left.depth, left.own_lines, right.own_lines, slices));
@@ -83,32 +86,36 @@ class TileWriter {
     Staging left(source_, tile_.left, thread_, tile_.threads()), right(source_, tile_.right, thread_, tile_.threads());
     const auto load = [&](Expr step) {
       const auto window = [&](Expr at) { return digits_of(step * depth + at, product_.depth_shape); };
-      right.load(product_.weights, [&](Expr line, Expr at) { return joined({group_, first_column_ + line}, window(at)); });
+      right.load(product_.weights, [&](Expr line, Expr at) {
+        return joined({group_, first_column_ + line}, window(at));
+      });
       left.load(product_.windows, [&](Expr line, Expr at) { return joined(row_index(line), window(at)); });
-    };
-    const auto store = [&] {
-      right.store();
-      left.store();
-      source_.line("BARRIER();");
-    };
-    const auto multiply = [&] {
-      const Expr turn = source_.loop("turn", depth / 4 / tile_.slices, true);
-      multiply_panels(source_, tile_.left, row_owner_, tile_.right, column_owner_, (turn * tile_.slices + slice_) * 4,
-                      "sums");
-      source_.close();
-      source_.line("BARRIER();");
     };
     // One step's loads are in flight while the step before it is multiplied.
     load(0);
-    store();
+    source_.open(fmt::format("KEEP_LOOP for (idx next = 1; next <= {}; ++next)", source_.text(steps)));
+    right.store();
+    left.store();
+    source_.line("BARRIER();");
     if (steps != 1) {
-      source_.open(fmt::format("for (idx step = 1; step < {}; ++step)", source_.text(steps)));
-      load(source_.variable("step", steps));
-      multiply();
-      store();
+      source_.open(fmt::format("if (next < {})", source_.text(steps)));
+      load(source_.variable("next", steps));
       source_.close();
     }
-    multiply();
+    write_turns();
+    source_.line("BARRIER();");
+    source_.close();
+  }
+
+  // A turn covers four depths. They are unrolled only as far as an instruction cache holds.
+  void write_turns() {
+    const auto& [left, right, slices] = tile_;
+    const int turns = left.depth / 4 / slices, unrolled = std::min(turns, 256 / (left.own_lines * right.own_lines));
+    source_.open(fmt::format("KEEP_LOOP for (idx lap = 0; lap < {}; ++lap)", turns / unrolled));
+    const Expr turn = source_.variable("lap", turns / unrolled) * unrolled + source_.loop("turn", unrolled, true);
+    multiply_panels(source_, left, row_owner_, right, column_owner_, (turn * slices + slice_) * 4, "sums");
+    source_.close();
+    source_.close();
   }
 
   void write_own() {
@@ -122,27 +129,30 @@ class TileWriter {
   }
 
   // The slices' sums meet in shared memory, from which threads take runs along the output's contiguous axis.
-  void write_exchanged() {
+  void write_exchanged(int band) {
     const auto& [left, right, slices] = tile_;
+    const int rows = tile_.band_rows();
     const auto offset = [&](Expr slice, Expr row, Expr column) {
-      return (slice * tile_.left.lines + row) * tile_.sums_stride() + column;
+      return (slice * rows + row) * tile_.sums_stride() + column;
     };
-    for (int number = 0; number < left.own_lines * right.own_lines; number += right.along_depth ? 1 : 4) {
+    if (band > 0) source_.line("BARRIER();");
+    for (int number = 0; number < 4 * right.own_lines; number += right.along_depth ? 1 : 4) {
       const Expr at = offset(slice_, left.line_of(row_owner_, number / right.own_lines),
                              right.line_of(column_owner_, number % right.own_lines));
-      right.along_depth ? source_.line("left[{}] = sums[{}];", source_.text(at), number)
-                        : store_four(source_, left.type, "left", at, "sums", number);
+      const int sum = band * 4 * right.own_lines + number;
+      right.along_depth ? source_.line("left[{}] = sums[{}];", source_.text(at), sum)
+                        : store_four(source_, left.type, "left", at, "sums", sum);
     }
     source_.line("BARRIER();");
 
-    const int runs = left.lines * right.lines / 4, threads = tile_.threads();
+    const int runs = rows * right.lines / 4, threads = tile_.threads();
     const Expr round = source_.loop("round", (runs + threads - 1) / threads, true);
     source_.line("if (round * {} + thread >= {}) break;", threads, runs);
     const Expr run = source_.define("run", source_.text(round * threads + thread_), runs);
-    const Points places = stores_along_rows() ? along({{run % left.lines, run / left.lines * 4}}, 1, 4)
+    const Points places = stores_along_rows() ? along({{run % rows, run / rows * 4}}, 1, 4)
                                               : along({{run / (right.lines / 4), run % (right.lines / 4) * 4}}, 1, 4);
     Points points;
-    for (const Index& place : places) points.push_back(output_index(place[0], place[1]));
+    for (const Index& place : places) points.push_back(output_index(place[0] + band * rows, place[1]));
     const auto finish_write = source_.start_write(points, in_array("total"));
     source_.line("{} total[4] = {{0}};", type_name(left.type));
     const Expr part = source_.loop("part", slices, true);
@@ -183,7 +193,7 @@ double cycles(const Tile& tile, const Extents& extents, const Machine& machine) 
 
   const double shared_reads = 2.4 * (left.own_lines + right.own_lines) / own;
   const double arithmetic = left.lines * right.lines * left.depth / 128.0 * (1 + shared_reads) + staged / 24;
-  const double step = std::max(arithmetic, staged / 8) * (1 + 64 / (resident * tile.threads()));
+  const double step = std::max(arithmetic, staged / 5) * (1 + 64 / (resident * tile.threads()));
   const double ending = slices * left.lines * right.lines / 12.0;
   const double steps = std::ceil(extents.depth / left.depth);
   return share / resident * (steps * std::max(resident * step + 100, load_latency) + resident * ending + start_and_end);
@@ -194,7 +204,7 @@ std::optional<Tile> deepest(Tile tile, const Extents& extents, const Machine& ma
   if (tile.slices > 1 && tile.sums_elements() * 4 > machine.shared_bytes) return {};
   std::optional<Tile> best;
   double least = HUGE_VAL;
-  const int most_staged = tile.left.own_lines * tile.right.own_lines > 32 ? 16 : 32;
+  constexpr int most_staged = 32;
   for (int depth = std::max(8, 4 * tile.slices); depth <= 32 * tile.slices; depth *= 2) {
     tile.left.depth = tile.right.depth = depth;
     if (tile.panel_elements() * 4 > machine.shared_bytes) break;
@@ -222,15 +232,14 @@ std::vector<Schedule> tiled_contractions(const KernelSource& source, const Machi
   const bool left_along = is_along_depth(product.windows), right_along = is_along_depth(product.weights);
 
   std::multimap<double, Tile> ranked;
-  for (const int rows : {16, 32, 64, 128, 256}) {
-    for (const int columns : {8, 16, 32, 64, 128}) {
+  for (const int rows : {16, 32, 48, 64, 96, 128, 256}) {
+    for (const int columns : {4, 8, 16, 24, 32, 48, 64, 72, 80, 96, 128}) {
       for (const auto& [own_rows, own_columns] : {std::pair{4, 4}, {8, 4}, {8, 8}}) {
-        for (const int threads : {64, 128, 256, 512}) {
-          Tile tile{.left = {"left", type, rows, 0, own_rows, left_along},
-                    .right = {"right", type, columns, 0, own_columns, right_along}};
-          tile.slices = threads / tile.slice_threads();
-          if (threads > machine.threads || tile.slices < 1 || tile.slices > 32) continue;
-          if (threads > 256 && own_columns > 4) continue;  // It would run out of registers.
+        Tile tile{.left = {"left", type, rows, 0, own_rows, left_along},
+                  .right = {"right", type, columns, 0, own_columns, right_along}};
+        if (columns % own_columns != 0) continue;
+        for (tile.slices = 1; tile.slices <= 32 && tile.threads() <= std::min(machine.threads, 256); tile.slices *= 2) {
+          if (tile.threads() % 32 != 0 || tile.threads() < std::min(machine.threads, 64)) continue;
           if (const auto best = deepest(tile, extents, machine)) ranked.emplace(cycles(*best, extents, machine), *best);
         }
       }
@@ -239,7 +248,8 @@ std::vector<Schedule> tiled_contractions(const KernelSource& source, const Machi
   std::vector<Schedule> schedules;
   for (const auto& [time, tile] : ranked) {
     if (schedules.size() == 12) break;
-    schedules.emplace_back([machine, tile = tile](KernelSource& into) { return TileWriter(into, machine, tile).write(); });
+    schedules.emplace_back(
+        [machine, tile = tile](KernelSource& into) { return TileWriter(into, machine, tile).write(); });
   }
   return schedules;
 }

@@ -66,7 +66,7 @@ class OpenclDevice : public Device {
             .largest_head = fits_attention ? 128 : 0,
             .prologue_arithmetic = 4,
             .merges_siblings = true,
-            .parallel_points = machine.units,
+            .parallel_points = int64_t{machine.units} * 32,
             .row_alignment_bytes = 16};
   }
 
