@@ -190,11 +190,15 @@ def export_encoder_and_decoder(folder: Folder, model: Any, source: Tensor, start
     folder.save({"source": source, "ids": start} | empty)
 
 
-def t5(folder: Folder) -> None:
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
-    tokenizer = transformers.AutoTokenizer.from_pretrained("google-t5/t5-small")
-    source = tokenizer(f"translate English to German: {SENTENCE} the boats came home.", return_tensors="pt").input_ids
-    export_encoder_and_decoder(folder, model, source, torch.tensor([[model.config.decoder_start_token_id]]))
+def t5(repository: str) -> Callable[[Folder], None]:
+    def write(folder: Folder) -> None:
+        model = transformers.AutoModelForSeq2SeqLM.from_pretrained(repository)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
+        text = f"translate English to German: {SENTENCE} the boats came home."
+        start = torch.tensor([[model.config.decoder_start_token_id]])
+        export_encoder_and_decoder(folder, model, tokenizer(text, return_tensors="pt").input_ids, start)
+
+    return write
 
 
 def whisper(folder: Folder) -> None:
@@ -224,7 +228,8 @@ MODELS: dict[str, Callable[[Folder], None]] = {
     ),
     "distilgpt2": decoder("distilbert/distilgpt2"),
     "gpt2": decoder("openai-community/gpt2"),
-    "t5": t5,
+    "t5": t5("google-t5/t5-small"),
+    "flan_t5": t5("google/flan-t5-small"),
     "whisper": whisper,
     "piper": piper,
     "ssdlite": detector(
@@ -249,7 +254,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=MODELS)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--exporter", choices=["dynamo", "torchscript"], default="dynamo")
+    parser.add_argument("--exporter", choices=["dynamo", "torchscript", "published"], default="dynamo")
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)

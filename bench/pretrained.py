@@ -19,8 +19,14 @@ import marquet
 from engines import Array, median_ms
 
 HERE = Path(__file__).parent
-PUBLISHED_AS_ONNX = ["minilm", "piper"]
-EXPORTED = "resnet50 vit dinov2 detr distilbert wav2vec2 distilgpt2 gpt2 t5 whisper ssdlite maskrcnn".split()  # noqa: SIM905
+BOTH = ["torchscript", "dynamo"]
+# PyTorch's exporters for each model. The newer one fails on torchvision's detectors.
+MODELS = {
+    **{name: ["published"] for name in ("minilm", "piper")},
+    **dict.fromkeys(("resnet50", "vit", "dinov2", "detr", "distilbert", "wav2vec2"), BOTH),
+    **dict.fromkeys(("distilgpt2", "gpt2", "t5", "flan_t5", "whisper"), BOTH),
+    **{name: ["torchscript"] for name in ("ssdlite", "maskrcnn")},
+}
 NEW_TOKENS = 32
 ERROR_LIMIT = 1e-4  # Relative L2.
 
@@ -81,7 +87,7 @@ def compare(folder: Path, args: argparse.Namespace) -> bool:
 
 
 def exported(name: str, exporter: str, root: Path) -> Path:
-    folder = root / (name if name in PUBLISHED_AS_ONNX else f"{name}_{exporter}")
+    folder = root / f"{name}_{exporter}"
     if not (folder / "inputs_0.npz").exists():
         command = [sys.executable, str(HERE / "export_pretrained.py"), name, str(folder), f"--exporter={exporter}"]
         subprocess.run(command, stdout=sys.stderr, check=True)
@@ -89,24 +95,22 @@ def exported(name: str, exporter: str, root: Path) -> Path:
 
 
 def main() -> int:
-    known = PUBLISHED_AS_ONNX + EXPORTED
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=known, help=f"the default is all of {', '.join(known)}")
+    parser.add_argument("names", nargs="*", default=list(MODELS), help=f"the default is all of {', '.join(MODELS)}")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seconds", type=float, default=2, help="how long to time each engine on each input")
-    parser.add_argument("--exporter", choices=["dynamo", "torchscript"], help="the default is both of PyTorch's")
+    parser.add_argument("--exporter", choices=BOTH, help="where there is a choice; the default is both")
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "pretrained", help="for the models")
     args = parser.parse_intermixed_args()
-    if unknown := set(args.names) - set(known):
+    if unknown := set(args.names) - MODELS.keys():
         parser.error(f"unknown models: {', '.join(unknown)}")
 
     print("| Model | Input | Error | Marquet, ms | ONNX Runtime, ms | Speed-up |")
     print("| --- | --- | ---: | ---: | ---: | ---: |")
     failures = 0
     for name in args.names:
-        exporters = [args.exporter] if args.exporter else ["torchscript", "dynamo"]
-        for exporter in exporters[:1] if name in PUBLISHED_AS_ONNX else exporters:
+        for exporter in [args.exporter] if args.exporter in MODELS[name] else MODELS[name]:
             try:
                 failures += not compare(exported(name, exporter, args.folder), args)
             except (marquet.Error, subprocess.CalledProcessError) as error:
