@@ -127,17 +127,13 @@ int64_t KernelSource::estimate(Expr size) const {
   return at_top > 0 ? at_top : plan_.sizes.example(size);
 }
 
-std::string KernelSource::parameters() const { return parameter_list(true); }
-
-std::string KernelSource::parameter_list(bool restricts_constants) const {
+std::string KernelSource::parameters() const {
   const std::vector<int> written = kernel_.node.writes();
   std::string list;
   for (const int argument : used_arguments_) {
     const bool is_written = std::ranges::count(written, argument) > 0;
-    const bool restricted =
-        !dialect_.overlaps_launches || (restricts_constants && buffer(argument).role == Buffer::constant);
     list += fmt::format("GLOBAL {}{}* {}a{}, ", is_written ? "" : "const ", type_name(buffer(argument).type),
-                        restricted ? "RESTRICT " : "", argument);
+                        dialect_.overlaps_launches ? "" : "RESTRICT ", argument);
   }
   list += "GLOBAL u32* status";
   for (const int symbol : symbols_) list += fmt::format(", i64 s{}", symbol);
@@ -217,11 +213,16 @@ std::string KernelSource::shared_array(Type type, int64_t count) {
 
 void KernelSource::read(const Operand& operand, const Points& points, const Registers& into,
                         const AccessOptions& options, const Registers& anchor_results) {
-  FormulaText formula(*this, operand.formula, operand.shape, points, anchor_results);
   open();
-  start_formulas(*this, {&formula}, options.awaits);
-  formula.finish_read(into, options);
+  start_read(operand, points, into, options, anchor_results)();
   close();
+}
+
+std::function<void()> KernelSource::start_read(const Operand& operand, const Points& points, const Registers& into,
+                                               const AccessOptions& options, const Registers& anchor_results) {
+  const auto formula = std::make_shared<FormulaText>(*this, operand.formula, operand.shape, points, anchor_results);
+  start_formulas(*this, {formula.get()}, options.awaits);
+  return [formula, into, options] { formula->finish_read(into, options); };
 }
 
 void KernelSource::write(const Points& points, const Registers& anchor_results, const AccessOptions& options) {
@@ -255,10 +256,9 @@ Launch KernelSource::launch(std::string_view code, Shape grid, int threads) cons
 }
 
 Launch KernelSource::finish(Expr groups, int threads, std::string schedule, int cluster) {
-  // Constants are not restrict here, so that their loads stay ahead of the wait.
   Launch result = launch(
       fmt::format("KERNEL({}) {}{}({}) {{\n{}{}}}\n", threads, cluster > 1 ? fmt::format("CLUSTER({}) ", cluster) : "",
-                  entry_point, parameter_list(false), declarations_, take_lines()),
+                  entry_point, parameters(), declarations_, take_lines()),
       {groups}, threads);
   result.schedule = std::move(schedule);
   return result;

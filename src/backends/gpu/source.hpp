@@ -91,6 +91,9 @@ class KernelSource {
   // Assigns the operand's results to registers that the caller has declared. Points share equal loads and arithmetic.
   void read(const Operand& operand, const Points& points, const Registers& into, const AccessOptions& options = {},
             const Registers& anchor_results = {});
+  // The same in two parts, like start_write() below.
+  std::function<void()> start_read(const Operand& operand, const Points& points, const Registers& into,
+                                   const AccessOptions& options = {}, const Registers& anchor_results = {});
   // Runs the kernel's epilogue at points of its domain.
   void write(const Points& points, const Registers& anchor_results, const AccessOptions& options = {});
   // The same in two parts, so that the epilogue's loads are in flight while the anchor works. This writes the loads,
@@ -107,7 +110,6 @@ class KernelSource {
 
  private:
   void add_line(std::string_view text);
-  std::string parameter_list(bool restricts_constants) const;
 
   Plan& plan_;
   const Kernel& kernel_;

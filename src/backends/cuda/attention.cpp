@@ -1,0 +1,196 @@
+#include <algorithm>
+#include <embedded/cuda_templates.hpp>
+
+#include "backends/cuda/elements.hpp"
+#include "backends/cuda/staging.hpp"
+#include "backends/cuda/step.hpp"
+
+namespace marquet::core::cuda {
+namespace {
+
+int64_t parts_needed(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
+
+// The constants of attention.cuh.
+struct Sharing {
+  int64_t query_warps, key_warps, warp_keys;
+  int64_t value_columns, key_pitch, value_pitch, stages;
+
+  int64_t threads() const { return 32 * query_warps * key_warps; }
+  int64_t step_keys() const { return key_warps * warp_keys; }
+  int64_t queries_bytes() const { return 16 * query_warps * key_pitch; }
+  int64_t stage_bytes() const { return step_keys() * (key_pitch + value_pitch); }
+  int64_t shared_bytes() const {
+    return std::max(queries_bytes() + stages * stage_bytes(), threads() / 2 * (value_columns + 8) * 4);
+  }
+  bool operator==(const Sharing&) const = default;
+};
+
+// Rows of `pitch` bytes, less the padding. `point_of` gives the operand's point for an element of a row.
+std::vector<Chunk> chunks_of(gpu::KernelSource& source, const Sharing& sharing, int lanes, int64_t rows, int64_t pitch,
+                             std::string_view start, const std::function<Index(Expr row, Expr element)>& point_of) {
+  const int64_t across = pitch / 16 - 1;
+  std::vector<Chunk> chunks;
+  for (int64_t first = 0; first < rows * across; first += sharing.threads()) {
+    const Expr number = source.variable("thread", sharing.threads()) + first, row = number / across,
+               chunk = number % across;
+    chunks.push_back(
+        {{}, fmt::format("{} + {}", start, source.text(row * pitch + chunk * 16)), gpu::guards_of({row}, {rows})});
+    for (int lane = 0; lane < lanes; ++lane) chunks.back().lanes.push_back(point_of(row, chunk * lanes + lane));
+  }
+  return chunks;
+}
+
+std::string definitions(const Attention& attention, const Elements& elements, const Sharing& sharing) {
+  const std::pair<std::string_view, int64_t> constants[] = {{"parts", elements.parts()},
+                                                            {"query_warps", sharing.query_warps},
+                                                            {"key_warps", sharing.key_warps},
+                                                            {"warp_keys", sharing.warp_keys},
+                                                            {"value_columns", sharing.value_columns},
+                                                            {"key_pitch", sharing.key_pitch},
+                                                            {"value_pitch", sharing.value_pitch},
+                                                            {"values_start", sharing.step_keys() * sharing.key_pitch},
+                                                            {"zeroes_undefined_rows", attention.zero_undefined_rows}};
+  std::string text = fmt::format("#define CHUNK_OF {}\n", chunk_function(elements.input));
+  for (const auto& [name, value] : constants) text += fmt::format("constexpr int {} = {};\n", name, value);
+  return text;
+}
+
+void write_epilogue(gpu::KernelSource& source, const Sharing& sharing, Expr group, Expr first_query) {
+  const int64_t runs = sharing.value_columns / 8, all = sharing.query_warps * 16 * runs;
+  const Expr number = source.loop("pass", parts_needed(all, sharing.threads()), true) * sharing.threads() +
+                      source.variable("thread", sharing.threads());
+  source.line("if (!({})) break;", source.text(gpu::guards_of({number}, {all})));
+  source.line("f32 results[8];");
+  source.line("gather_results(results, {}, {});", source.text(number / runs), source.text(number % runs));
+  source.write(gpu::along({{group, first_query + number / runs, number % runs * 8}}, 2, 8), gpu::in_array("results"));
+  source.close();
+}
+
+gpu::Launch write_attention(gpu::KernelSource& source, const Elements& elements, const Sharing& sharing) {
+  const Attention& attention = *source.kernel().node.as<Attention>();
+  const Shape& domain = source.kernel().node.domain;
+  const Expr tiles = ceil_div(domain[1], 16 * sharing.query_warps),
+             steps = ceil_div(attention.key.shape[1], sharing.step_keys());
+  const Expr thread = source.define("thread", "THREAD", sharing.threads());
+  const Expr group = source.define("group", fmt::format("quotient(GROUP, {})", source.text(tiles)), domain[0]);
+  const Expr first_query =
+      source.define("tile", fmt::format("modulo(GROUP, {})", source.text(tiles)), tiles) * 16 * sharing.query_warps;
+  const Expr step = source.variable("step", steps), first_key = step * sharing.step_keys();
+
+  const auto stage = [&](const Operand& operand, int64_t rows, int64_t pitch, std::string_view start,
+                         const auto& point_of) {
+    return start_staging(source, operand, chunks_of(source, sharing, elements.lanes(), rows, pitch, start, point_of),
+                         elements.input, step);
+  };
+  const auto stage_queries =
+      stage(attention.query, 16 * sharing.query_warps, sharing.key_pitch, "0", [&](Expr row, Expr element) {
+        return Index{group, first_query + row, element};
+      });
+  const auto stage_keys =
+      stage(attention.key, sharing.step_keys(), sharing.key_pitch, "stage", [&](Expr row, Expr element) {
+        return Index{group, first_key + row, element};
+      });
+  const auto stage_values = stage(attention.value, sharing.step_keys(), sharing.value_pitch, "stage + values_start",
+                                  [&](Expr row, Expr element) {
+                                    return Index{group, element, first_key + row};
+                                  });
+  source.line("const auto stage_of = [](idx step) {{ return {} + (u32)step % 2 * {}; }};", sharing.queries_bytes(),
+              sharing.stage_bytes());
+  source.line("const auto stage_step = [&](idx step, u32 stage) __attribute__((always_inline)) {{");
+  stage_keys();
+  stage_values();
+  source.line("end_copy_group(); }};");
+  source.line("AWAIT_INPUTS();");
+  stage_queries();
+  source.line("stage_step(0, stage_of(0));");
+  source.line("Running running;");
+
+  source.line("_Pragma(\"unroll 1\")");
+  source.loop("step", steps);
+  // The score's own loads, such as a mask, are in flight while the keys arrive.
+  gpu::Points points;
+  for (int n = 0; n < sharing.warp_keys / 2; ++n) {
+    const Expr warp = thread / 32, lane = thread % 32;
+    points.push_back({group, first_query + warp % sharing.query_warps * 16 + lane / 4 + n / 2 % 2 * 8,
+                      first_key + warp / sharing.query_warps * sharing.warp_keys + n / 4 * 8 + lane % 4 * 2 + n % 2});
+  }
+  const auto finish_scores = source.start_read(attention.score, points, gpu::in_array("scores"),
+                                               {.outside = {"negative_infinity()"}}, gpu::in_array("products"));
+  source.line("await_copy_groups<0>();");
+  source.line("BARRIER();");
+  source.line("if (step + 1 < {}) stage_step(step + 1, stage_of(step + 1));", source.text(steps));
+  source.line("f32 products[lane_scores] = {{}}, scores[lane_scores];");
+  source.line("multiply_keys(products, stage_of(step));");
+  finish_scores();
+  source.line("update_softmax(running, scores);");
+  source.line("multiply_values(running, scores, stage_of(step));");
+  source.close();
+  source.line("share_results(running);");
+  write_epilogue(source, sharing, group, first_query);
+
+  gpu::Launch launch =
+      source.launch(fmt::format("{}{}{}\nKERNEL({}) {}({}) {{\n{}}}\n", elements.tiles_source(),
+                                definitions(attention, elements, sharing), embedded::attention_cuh, sharing.threads(),
+                                gpu::entry_point, source.parameters(), source.take_lines()),
+                    {domain[0] * tiles}, static_cast<int>(sharing.threads()));
+  launch.dynamic_shared_bytes = sharing.shared_bytes();
+  launch.schedule = fmt::format("tensor cores, {} queries by {} times {} keys", 16 * sharing.query_warps,
+                                sharing.key_warps, sharing.warp_keys);
+  return launch;
+}
+
+}  // namespace
+
+std::vector<Candidate> attention_candidates(Plan& plan, const Kernel& kernel, const Hardware& hardware) {
+  const Attention& attention = *kernel.node.as<Attention>();
+  const auto elements = Elements::choose(f32, f32, attention.multiply, hardware);
+  const Expr depth = attention.query.shape[2], width = attention.value.shape[1];
+  if (!elements || !depth.is_constant() || !width.is_constant()) return {};
+  const gpu::KernelSource looked_at(plan, kernel, gpu::cuda_dialect());
+  const int64_t groups = looked_at.estimate(kernel.node.domain[0]), keys = looked_at.estimate(attention.key.shape[1]);
+  const int64_t warps_of_queries = parts_needed(looked_at.estimate(kernel.node.domain[1]), 16);
+
+  std::vector<std::pair<double, Sharing>> ways;
+  for (const auto& [most_query_warps, key_warps] : {std::pair{8, 1}, {4, 1}, {4, 2}, {2, 2}, {2, 4}, {1, 4}, {1, 8}}) {
+    for (const int most_warp_keys : {112, 64, 32}) {
+      const int64_t tiles = parts_needed(warps_of_queries, most_query_warps),
+                    steps = parts_needed(keys, key_warps * most_warp_keys);
+      Sharing sharing{.query_warps = parts_needed(warps_of_queries, tiles),
+                      .key_warps = key_warps,
+                      .warp_keys = parts_needed(keys, steps * key_warps * 16) * 16,
+                      .value_columns = parts_needed(width.constant(), 16) * 16,
+                      .key_pitch = parts_needed(depth.constant() * elements->bytes(), 32) * 32 + 16,
+                      .stages = steps > 1 || !attention.key.shape[1].is_constant() ? 2 : 1};
+      sharing.value_pitch = sharing.value_columns * elements->bytes() + 16;
+      if (sharing.shared_bytes() > hardware.shared_bytes ||
+          (sharing.warp_keys + sharing.value_columns) * elements->parts() > 260 ||
+          std::ranges::count(ways, sharing, &std::pair<double, Sharing>::second) > 0) {
+        continue;
+      }
+      // In cycles: a warp's own chain of work, or all the work of a multiprocessor over its four schedulers.
+      const auto per_unit = static_cast<double>(parts_needed(groups * tiles, hardware.units));
+      const auto warp_work =
+          static_cast<double>(steps * (150 + sharing.warp_keys * (sharing.key_pitch + sharing.value_pitch) *
+                                                 elements->parts() * elements->parts() / 16));
+      const double loading = static_cast<double>(steps * sharing.stage_bytes()) / 40;
+      const double resident = std::max<double>(
+          1, std::min(hardware.shared_bytes / sharing.shared_bytes(),
+                      65536 / (sharing.threads() * (64 + sharing.warp_keys + sharing.value_columns / 2))));
+      const double busy = std::max(loading, warp_work * static_cast<double>(sharing.threads()) / 128 * 0.6);
+      ways.emplace_back(per_unit * busy + std::max(1.0, per_unit / resident) *
+                                              (warp_work + 600 * static_cast<double>(steps) + loading) / 2,
+                        sharing);
+    }
+  }
+  std::ranges::stable_sort(ways, {}, &std::pair<double, Sharing>::first);
+  std::vector<Candidate> found;
+  for (const auto& way : ways) {
+    found.emplace_back([&plan, &kernel, elements, sharing = way.second] {
+      gpu::KernelSource source(plan, kernel, gpu::cuda_dialect());
+      return Step{write_attention(source, *elements, sharing)};
+    });
+  }
+  return found;
+}
+
+}  // namespace marquet::core::cuda

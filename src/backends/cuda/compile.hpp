@@ -1,0 +1,30 @@
+#pragma once
+
+#include "backends/cuda/context.hpp"
+#include "backends/cuda/step.hpp"
+#include "plan/device.hpp"
+
+namespace marquet::core::cuda {
+
+// A step that is ready to launch.
+struct LoadedStep {
+  gpu::Launch launch;
+  Function function;
+  std::vector<Memory> constants;  // For each of the launch's buffers. Null for one that is not constant.
+  int64_t packed_bytes = 0;
+};
+
+// Compiles each distinct source once, on all cores.
+std::vector<Function> load_functions(Context& context, std::span<const Step> steps, const DiskCache& cache);
+
+// The place of the fastest in each list of candidates. Choices are kept in the disk cache.
+std::vector<size_t> tune(Context& context, const Plan& plan, const std::vector<std::vector<Candidate>>& lists,
+                         const CompileOptions& options);
+
+// One step for each kernel.
+std::vector<LoadedStep> compile_steps(Context& context, Plan& plan, const CompileOptions& options);
+
+std::unique_ptr<Executable> make_executable(std::shared_ptr<Context> context, Plan& plan,
+                                            std::vector<LoadedStep> steps);
+
+}  // namespace marquet::core::cuda

@@ -1,0 +1,144 @@
+#include "backends/cuda/context.hpp"
+
+#include <bit>
+#include <charconv>
+#include <cstdlib>
+#include <ranges>
+
+#include "backends/cuda/compiler.hpp"
+#include "backends/cuda/step.hpp"
+
+namespace marquet::core::cuda {
+namespace {
+
+constexpr int64_t most_spare_bytes = int64_t{1} << 30;
+
+// Sizes within an eighth of each other share their spare memory.
+int64_t size_class(int64_t bytes) {
+  const auto unit = std::max<int64_t>(512, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes))) / 8);
+  return std::max<int64_t>(1, (bytes + unit - 1) / unit) * unit;
+}
+
+}  // namespace
+
+Switches Switches::from_environment() {
+  const char* variable = std::getenv("MARQUET_CUDA");
+  Switches switches;
+  for (const auto part : std::views::split(std::string_view(variable != nullptr ? variable : ""), ',')) {
+    const std::string_view name(part.begin(), part.end());
+    if (name.starts_with("candidate=")) {
+      std::from_chars(name.data() + name.find('=') + 1, name.data() + name.size(), switches.candidate);
+      continue;
+    }
+    require(name == "portable" || name == "serial",
+            "MARQUET_CUDA may hold portable, serial and candidate=N, but has \"{}\"", name);
+    (name == "portable" ? switches.portable : switches.serial) = true;
+  }
+  return switches;
+}
+
+Context::Context(CUdevice device, std::string description, const Hardware& hardware)
+    : device_(device), description_(std::move(description)), hardware_(hardware) {
+  // Never released: memory that was handed to the caller may outlive this.
+  check(driver().cuDevicePrimaryCtxRetain(&context_, device), "open the GPU");
+}
+
+Stream Context::make_stream() const {
+  const CurrentContext current(context_);
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, CU_STREAM_DEFAULT), "create a stream");
+  return own(context_, stream, driver().cuStreamDestroy);
+}
+
+Memory Context::allocate_new(int64_t bytes) {
+  const CurrentContext current(context_);
+  CUdeviceptr pointer = 0;
+  CUresult status = driver().cuMemAlloc(&pointer, bytes);
+  if (status == CUDA_ERROR_OUT_OF_MEMORY) {
+    const std::scoped_lock lock(mutex_);
+    spare_.clear();
+    spare_bytes_ = 0;
+    status = driver().cuMemAlloc(&pointer, bytes);
+  }
+  check(status, fmt::format("allocate {} bytes", bytes));
+  return own(context_, std::bit_cast<void*>(pointer),
+             [](void* memory) { driver().cuMemFree(to_device_pointer(memory)); });
+}
+
+Memory Context::allocate(int64_t bytes) {
+  bytes = size_class(bytes);
+  Memory memory;
+  if (const std::scoped_lock lock(mutex_); auto spare = spare_.extract(bytes)) {
+    memory = std::move(spare.mapped());
+    spare_bytes_ -= bytes;
+  }
+  if (!memory) memory = allocate_new(bytes);
+  void* const pointer = memory.get();
+  return {pointer, [self = shared_from_this(), memory = std::move(memory), bytes](void*) mutable {
+            self->keep(std::move(memory), bytes);
+          }};
+}
+
+void Context::keep(Memory memory, int64_t bytes) {
+  if (bytes > most_spare_bytes) return;
+  const std::scoped_lock lock(mutex_);
+  while (spare_bytes_ + bytes > most_spare_bytes) spare_bytes_ -= spare_.extract(std::prev(spare_.end())).key();
+  spare_.emplace(bytes, std::move(memory));
+  spare_bytes_ += bytes;
+}
+
+Memory Context::allocate_pinned(int64_t bytes) const {
+  const CurrentContext current(context_);
+  void* pointer = nullptr;
+  check(driver().cuMemHostAlloc(&pointer, bytes, CU_MEMHOSTALLOC_DEVICEMAP), "allocate pinned memory");
+  return own(context_, pointer, driver().cuMemFreeHost);
+}
+
+Memory Context::upload(const Array& contents) {
+  Memory memory = allocate_new(std::max<int64_t>(1, static_cast<int64_t>(contents.bytes())));
+  copy(memory.get(), contents.data.get(), contents.bytes());
+  return memory;
+}
+
+void Context::copy(void* to, const void* from, size_t bytes) const {
+  if (bytes == 0) return;
+  const CurrentContext current(context_);
+  check(driver().cuMemcpyAsync(to_device_pointer(to), to_device_pointer(from), bytes, CU_STREAM_PER_THREAD),
+        "copy memory");
+  check(driver().cuStreamSynchronize(CU_STREAM_PER_THREAD), "copy memory");
+}
+
+void Context::check_import(const void* pointer) const {
+  int ordinal = -1;
+  driver().cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, to_device_pointer(pointer));
+  require(ordinal == device_, "a buffer that was given is not memory of cuda:{}", device_);
+}
+
+Function Context::function(const gpu::Launch& launch, const DiskCache& cache) {
+  const std::string cubin = compile_to_cubin(whole_source(launch), hardware_.architecture, cache);
+  const CurrentContext current(context_);
+  CUmodule loaded = nullptr;
+  check(driver().cuModuleLoadData(&loaded, cubin.data()),
+        fmt::format("load a kernel from {}, which must not be newer than the driver", compiler_version()));
+  const auto module = own(context_, loaded, driver().cuModuleUnload);
+  CUfunction function = nullptr;
+  check(driver().cuModuleGetFunction(&function, loaded, gpu::entry_point), "find a kernel");
+  check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                    static_cast<int>(launch.dynamic_shared_bytes)),
+        "reserve shared memory");
+  // Kernels can overlap on a multiprocessor only if they divide its memory alike.
+  if (std::getenv("X_NO_CARVE") == nullptr)
+    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100),
+          "reserve shared memory");
+  return {module, function};
+}
+
+CUfunction Context::idle_function() {
+  std::call_once(has_idle_function_, [&] {
+    idle_function_ = function(
+        {fmt::format("extern \"C\" __global__ void {}(unsigned* status) {{ AWAIT_INPUTS(); }}", gpu::entry_point)}, {});
+  });
+  return idle_function_.get();
+}
+
+}  // namespace marquet::core::cuda

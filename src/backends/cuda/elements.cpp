@@ -1,0 +1,63 @@
+#include "backends/cuda/elements.hpp"
+
+#include <embedded/cuda_templates.hpp>
+
+namespace marquet::core::cuda {
+namespace {
+
+bool is_byte(Type type) { return type == i8 || type == u8; }
+
+std::string_view instruction_name(Type type) {
+  switch (type) {
+    case f16:
+      return "f16";
+    case bf16:
+      return "bf16";
+    case f32:
+      return "tf32";
+    case i8:
+      return "s8";
+    case u8:
+      return "u8";
+    default:
+      return "e4m3";
+  }
+}
+
+std::string_view sum_name(Type type) { return is_byte(type) ? "s32" : "f32"; }
+
+}  // namespace
+
+std::optional<Elements> Elements::choose(Type input, Type weights, Type multiply, const Hardware& hardware) {
+  if (input == f32 && (multiply == f16 || hardware.architecture >= 80)) return Elements{multiply, multiply};
+  if (multiply == f8e4m3fn) return Elements{multiply, multiply};
+  if (is_byte(input) && is_byte(weights) && hardware.architecture >= 80) return Elements{input, weights};
+  return {};
+}
+
+std::string Elements::tiles_source() const {
+  return fmt::format(
+      "typedef {0} Sum;\n#define SUM(sum) \"+{1}\"(sum)\n"
+      "#define FRAGMENT_PRODUCT \"mma.sync.aligned.m16n8k{2}.row.col.{3}.{4}.{5}.{3}\"\n{6}",
+      is_byte(input) ? "i32" : "f32", is_byte(input) ? 'r' : 'f', 2 * lanes(), sum_name(input), instruction_name(input),
+      instruction_name(weights), embedded::tiles_cuh);
+}
+
+std::string Elements::warpgroup_product(int columns) const {
+  const int count = columns / 2;
+  std::string registers, sums;
+  for (int n = 0; n < count; ++n) {
+    registers += fmt::format("{}%{}", n == 0 ? "" : ", ", n);
+    sums += fmt::format("{}SUM(sums[{}])", n == 0 ? "" : ", ", n);
+  }
+  // Floats take a sign for each operand, and 16-bit ones also whether it is transposed.
+  const std::string_view flags = is_byte(input) ? "" : bytes() == 2 ? ", 1, 1, 0, 0" : ", 1, 1";
+  return fmt::format(
+      "FUNCTION void multiply_warpgroup(Sum* sums, u64 input, u64 weights, int adds) {{\n"
+      "  asm volatile(\"{{.reg .pred adds; setp.ne.b32 adds, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} "
+      "{{{}}}, %{}, %{}, adds{};}}\"\n      : {} : \"l\"(input), \"l\"(weights), \"r\"(adds));\n}}\n",
+      count + 2, columns, 2 * lanes(), sum_name(input), instruction_name(input), instruction_name(weights), registers,
+      count, count + 1, flags, sums);
+}
+
+}  // namespace marquet::core::cuda

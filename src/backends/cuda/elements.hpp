@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "backends/cuda/hardware.hpp"
+#include "base/type.hpp"
+
+namespace marquet::core::cuda {
+
+// The types in which tensor cores take the two operands of a product. f32 is split into two parts.
+struct Elements {
+  Type input, weights;
+
+  // For operands of these types that may be rounded to `multiply`, unless the hardware has no such product.
+  static std::optional<Elements> choose(Type input, Type weights, Type multiply, const Hardware& hardware);
+
+  int bytes() const { return static_cast<int>(size_of(input)); }
+  int lanes() const { return 16 / bytes(); }  // In a chunk.
+  int parts() const { return input == f32 ? 2 : 1; }
+
+  // The text of tiles.cuh, with what it needs defined.
+  std::string tiles_source() const;
+  // The text of multiply_warpgroup(), which adds a product of 64 rows by `columns` to the sums or replaces them.
+  std::string warpgroup_product(int columns) const;
+};
+
+}  // namespace marquet::core::cuda

@@ -1,0 +1,41 @@
+#include "backends/cuda/step.hpp"
+
+#include <embedded/cuda_templates.hpp>
+
+#include "backends/gpu/generate.hpp"
+
+namespace marquet::core::cuda {
+
+std::vector<Candidate> plain_candidates(Plan& plan, const Kernel& kernel, const Hardware& hardware) {
+  std::vector<Candidate> found;
+  for (gpu::Candidate& candidate : gpu::candidates(
+           plan, kernel,
+           {.dialect = gpu::cuda_dialect(), .units = hardware.units, .cluster = hardware.is_hopper() ? 8 : 1})) {
+    found.emplace_back([candidate = std::move(candidate)] { return Step{candidate()}; });
+  }
+  return found;
+}
+
+std::vector<Candidate> candidates(Plan& plan, const Kernel& kernel, const Hardware& hardware) {
+  std::vector<Candidate> found;
+  if (kernel.node.as<Contraction>() != nullptr) found = contraction_candidates(plan, kernel, hardware);
+  if (kernel.node.as<Attention>() != nullptr) found = attention_candidates(plan, kernel, hardware);
+  return found.empty() ? plain_candidates(plan, kernel, hardware) : found;
+}
+
+std::string whole_source(const gpu::Launch& launch) {
+  return std::string(std::getenv("X_DEFINE") ? fmt::format("#define {}\n", std::getenv("X_DEFINE")) : "") +
+         std::string(embedded::launch_cuh) + launch.source;
+}
+
+Target target_of(const Hardware& hardware) {
+  return {.stores_narrow = true,
+          .largest_head = 128,
+          .prologue_arithmetic = 4,
+          .merges_siblings = true,
+          .parallel_points = int64_t{32} * hardware.units,
+          .longest_strided_row = hardware.is_hopper() ? 8192 : 255,
+          .row_alignment_bytes = 16};
+}
+
+}  // namespace marquet::core::cuda

@@ -1,0 +1,172 @@
+#include "backends/cuda/tiling.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace marquet::core::cuda {
+namespace {
+
+// Swizzle patterns repeat at this distance, and the driver keeps as much of each block's shared memory for itself.
+constexpr int64_t kilobyte = 1024;
+constexpr int most_stages = 16;
+
+int64_t parts_needed(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
+int64_t rounded_up(int64_t value, int64_t unit) { return parts_needed(value, unit) * unit; }
+
+Integers patch_of(const Workload& workload, const Integers& tile) {
+  Integers patch;
+  for (size_t number = 0; number < tile.size(); ++number) {
+    const RowAxis& axis = workload.axes[number];
+    patch.push_back((tile[number] - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1);
+  }
+  return patch;
+}
+
+int64_t row_tiles(const Workload& workload, const Integers& tile) {
+  int64_t count = 1;
+  for (size_t axis = 0; axis < tile.size(); ++axis) count *= parts_needed(workload.axes[axis].extent, tile[axis]);
+  return count;
+}
+
+// Doubles the tile along whichever axis leaves the least to compute and stage.
+Integers tile_of(const Workload& workload, int blocks) {
+  Integers tile = block_shape(workload.axes.size());
+  for (; blocks > 1; blocks /= 2) {
+    std::vector<Integers> choices(tile.size(), tile);
+    for (size_t axis = 0; axis < tile.size(); ++axis) choices[axis][tile.size() - 1 - axis] *= 2;
+    tile = std::ranges::min(choices, {}, [&](const Integers& choice) {
+      return row_tiles(workload, choice) * (4 * element_count(choice) + element_count(patch_of(workload, choice)));
+    });
+  }
+  return tile;
+}
+
+int sum_registers(const Workload& workload, const Tiling& tiling) {
+  return tiling.row_blocks * tiling.columns / 2 * workload.parts;
+}
+
+bool is_wasteful(int64_t whole, int64_t part, int64_t smallest) {
+  return rounded_up(whole, part) * 4 > rounded_up(whole, smallest) * 5;
+}
+
+// As many stages as fit a whole multiprocessor, a half or a third of one.
+void add_with_stages(std::vector<Tiling>& found, const Workload& workload, Tiling tiling, const Hardware& hardware) {
+  tiling.stages = most_stages;
+  const Footprint footprint(workload, tiling);
+  const int64_t steps = workload.depth_is_fixed ? footprint.steps : std::max<int64_t>(footprint.steps, 2);
+  if (tiling.split > 1 && (tiling.split - 1) * steps >= footprint.slabs) return;
+  if (tiling.split > 1 && footprint.blocks > 2 * hardware.units + hardware.units / 4) return;
+  tiling.stages = static_cast<int>(std::min<int64_t>(steps, most_stages)) + 1;
+  for (const int share : {1, 2, 3}) {
+    const int64_t room = (hardware.shared_bytes + kilobyte) / share - kilobyte;
+    if (share > 1 && Footprint(workload, tiling).shared_bytes <= room) continue;
+    do {
+      if (--tiling.stages < std::min<int64_t>(steps, 2)) return;
+    } while (Footprint(workload, tiling).shared_bytes > room);
+    found.push_back(tiling);
+  }
+}
+
+}  // namespace
+
+Footprint::Footprint(const Workload& workload, const Tiling& tiling) : patch(patch_of(workload, tiling.tile)), taps(1) {
+  for (const RowAxis& axis : workload.axes) taps *= axis.taps;
+  patch_slots = element_count(patch);
+  patch_bytes = rounded_up(patch_slots * tiling.slab_bytes, kilobyte);
+  weights_bytes = workload.parts * taps * tiling.columns * tiling.slab_bytes;
+  stage_bytes = workload.parts * patch_bytes + rounded_up(weights_bytes, kilobyte);
+  slabs = parts_needed(workload.depth_bytes, tiling.slab_bytes);
+  steps = parts_needed(slabs, tiling.split);
+  blocks = workload.groups * row_tiles(workload, tiling.tile) * parts_needed(workload.columns, tiling.columns) *
+           tiling.split;
+  reuses_stages = !workload.depth_is_fixed || steps > tiling.stages;
+  threads = 128 * tiling.warpgroups;
+  owned_rows = static_cast<int>(parts_needed(element_count(tiling.tile), tiling.split));
+
+  // Other blocks of a cluster deliver their sums while this one may still be reading its stages.
+  const int64_t all_stages = tiling.stages * stage_bytes;
+  sums_start = tiling.split > 1 ? all_stages : 0;
+  sums_pitch = tiling.columns / 8 | 2;
+  sums_plane = rounded_up(sums_pitch * owned_rows * tiling.split, 8) + 4;
+  barriers_start = std::max(all_stages, sums_start + 2 * sums_plane * chunk_bytes);
+  shared_bytes = barriers_start + int64_t{8} * (tiling.stages + 1);
+}
+
+Integers block_shape(size_t axes) {
+  if (axes == 1) return {block_rows};
+  Integers shape(axes, 1);
+  shape[axes - 1] = shape[axes - 2] = 8;
+  return shape;
+}
+
+int occupancy(const Workload& workload, const Tiling& tiling, const Hardware& hardware) {
+  const Footprint footprint(workload, tiling);
+  const int64_t by_memory = (hardware.shared_bytes + kilobyte) / (footprint.shared_bytes + kilobyte);
+  const int64_t by_registers = 65536 / (footprint.threads * std::max(96, sum_registers(workload, tiling) + 64));
+  return static_cast<int>(std::max<int64_t>(1, std::min(by_memory, by_registers)));
+}
+
+double estimated_cycles(const Workload& workload, const Tiling& tiling, const Hardware& hardware) {
+  const Footprint footprint(workload, tiling);
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double steps = real(footprint.steps), columns = tiling.columns, rows = real(element_count(tiling.tile));
+  const double resident = occupancy(workload, tiling, hardware);
+  const double per_unit = footprint.blocks > 4 * hardware.units ? real(footprint.blocks) / hardware.units + 0.5
+                                                                : real(parts_needed(footprint.blocks, hardware.units));
+  const double waves = std::max(1.0, per_unit / resident);
+
+  // A product is bound either by the tensor cores or by reading its operands from shared memory.
+  const double products = real(footprint.taps) * tiling.slab_bytes / 32 * rows / block_rows * (2 * workload.parts - 1);
+  const double patch = real(footprint.patch_slots * tiling.slab_bytes), weights = real(footprint.weights_bytes);
+  const double reads = hardware.is_hopper() ? 16 + columns / 4 : 16 + columns / tiling.row_blocks;
+  const double multiplying = std::max(products * columns / (hardware.is_hopper() ? 2 : 1.25),
+                                      products * reads + (patch * (3 * workload.parts - 2) + weights) / 128);
+  // Short rows waste part of each request, and the first wave's weights arrive before the inputs are ready.
+  const double late_share = workload.has_packed_weights ? 1 - 0.8 * std::min(1.0, tiling.stages / steps) / waves : 1;
+  const double loading = (patch * std::sqrt(128.0 / tiling.slab_bytes) + weights * late_share) / 48;
+  const double step = std::max(multiplying, loading) + patch / chunk_bytes * workload.staging_work / 100;
+  const double epilogue =
+      rows * columns * (workload.epilogue_work / 100.0 / tiling.split + (tiling.split > 1 ? 0.12 : 0.06));
+  const double busy = steps * step + epilogue;
+
+  const double ahead = workload.staging_work > 16 ? 1 : tiling.stages - 1;
+  const double stalls = footprint.reuses_stages ? (steps - ahead) * std::max(0.0, 900 / ahead - step * (ahead > 1)) : 0;
+  const double latency = 1500 + 70 * steps + stalls + (tiling.split > 1 ? 350 : 0) + epilogue / tiling.warpgroups;
+  // A block that leaves no room for another cannot start beside the kernel before it.
+  const double crowding = per_unit >= resident ? 900 : 0;
+  return crowding + std::max(per_unit * busy + latency * (1 + 0.25 * (waves - 1)), waves * (busy + latency));
+}
+
+std::vector<Tiling> tilings(const Workload& workload, const Hardware& hardware) {
+  std::vector<Tiling> found;
+  const bool splits = hardware.is_hopper() && workload.depth_is_fixed;
+  for (const auto& [warpgroups, row_blocks] : {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}, {2, 4}}) {
+    Tiling tiling{tile_of(workload, warpgroups * row_blocks), warpgroups, row_blocks};
+    if (row_tiles(workload, tiling.tile) * warpgroups * row_blocks * 2 > row_tiles(workload, tile_of(workload, 1)) * 3)
+      continue;
+    for (const int columns : {16, 32, 48, 64, 80, 96, 128, 160, 192, 256}) {
+      tiling.columns = columns;
+      if (is_wasteful(workload.columns, columns, 16) || sum_registers(workload, tiling) > 128) continue;
+      for (const int slab_bytes : {128, 64, 32}) {
+        tiling.slab_bytes = slab_bytes;
+        if (is_wasteful(workload.depth_bytes, slab_bytes, 32)) continue;
+        for (const int split : {1, 2, 3, 4, 6, 8}) {
+          tiling.split = split;
+          if (split == 1 || splits) add_with_stages(found, workload, tiling, hardware);
+        }
+      }
+    }
+  }
+  return found;
+}
+
+std::string describe(const Workload& workload, const Tiling& tiling) {
+  std::string rows;
+  for (const int64_t extent : tiling.tile) rows += fmt::format("{}{}", rows.empty() ? "" : "x", extent);
+  const Footprint footprint(workload, tiling);
+  return fmt::format("{} rows by {} columns, {} threads, {} taps, {} steps of {} bytes in {} stages, split {}", rows,
+                     tiling.columns, footprint.threads, footprint.taps, footprint.steps, tiling.slab_bytes,
+                     tiling.stages, tiling.split);
+}
+
+}  // namespace marquet::core::cuda
