@@ -94,5 +94,7 @@ def test_overlapped_launches_give_the_bits_of_serial_ones(device, name, monkeypa
 def test_infinities_pass_through_split_products(device):
     x, weights = normal(64, 32), np.round(normal(32, 16) * 4)
     x[3, 5], x[9, 1], x[20, 7] = np.inf, -np.inf, np.nan
-    found, expected = both_results(lambda b: b.input("x", "float32", x.shape) @ b.constant(weights), {"x": x}, device, "model")
+    found, expected = both_results(
+        lambda b: b.input("x", "float32", x.shape) @ b.constant(weights), {"x": x}, device, "model"
+    )
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)

@@ -1,6 +1,7 @@
 // Attention on tensor cores, with a running softmax. Each warp takes 16 queries and, in every step, `warp_keys` keys.
 // Warps that share queries merge their results at the end. The generator defines the constants used here.
-// Shared memory holds the queries, and then stages of keys and values, in rows padded by a chunk against bank conflicts.
+// Shared memory holds the queries, and then stages of keys and values, in rows padded by a chunk against bank
+// conflicts.
 
 constexpr int lane_scores = warp_keys / 2, lane_results = value_columns / 2;
 
@@ -128,7 +129,8 @@ FUNCTION void share_results(const Running& running) {
   UNROLL for (int row = 0; row < 2; ++row) {
     f32* to = result_row(key_warp(), query_warp() * 16 + row * 8 + lane / 4);
     UNROLL for (int n = 0; n < value_columns / 8; ++n) {
-      *(float2*)(to + 8 * n + lane % 4 * 2) = make_float2(running.results[4 * n + 2 * row], running.results[4 * n + 2 * row + 1]);
+      *(float2*)(to + 8 * n + lane % 4 * 2) =
+          make_float2(running.results[4 * n + 2 * row], running.results[4 * n + 2 * row + 1]);
     }
     f32 total = running.total[row] + shuffle_xor(running.total[row], 1);
     total += shuffle_xor(total, 2);

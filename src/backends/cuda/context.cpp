@@ -127,9 +127,8 @@ Function Context::function(const gpu::Launch& launch, const DiskCache& cache) {
                                     static_cast<int>(launch.dynamic_shared_bytes)),
         "reserve shared memory");
   // Kernels can overlap on a multiprocessor only if they divide its memory alike.
-  if (std::getenv("X_NO_CARVE") == nullptr)
-    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100),
-          "reserve shared memory");
+  check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100),
+        "reserve shared memory");
   return {module, function};
 }
 

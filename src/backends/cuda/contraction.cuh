@@ -27,10 +27,11 @@ FUNCTION void expect_bytes(int barrier, u32 bytes) {
 }
 
 FUNCTION void await_barrier(int barrier, u32 parity) {
-  asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}" ::
-                   "r"(barrier_address(barrier)),
-               "r"(parity)
-               : "memory");
+  asm volatile(
+      "{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}" ::"r"(
+          barrier_address(barrier)),
+      "r"(parity)
+      : "memory");
 }
 
 FUNCTION u64 describe_matrix(u32 offset, u32 eight_rows_bytes) {
@@ -62,7 +63,8 @@ FUNCTION void start_products(Sums& sums, u32 stage, int first, int end, int inpu
   const u64 weights_matrix = describe_matrix(weights, 8 * slab_bytes);
   u64 input_matrices[row_blocks];
   UNROLL for (int block = 0; block < row_blocks; ++block) {
-    input_matrices[block] = describe_matrix(patch + block_slot(first_block + block) * slab_bytes, line_slots * slab_bytes);
+    input_matrices[block] =
+        describe_matrix(patch + block_slot(first_block + block) * slab_bytes, line_slots * slab_bytes);
   }
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   UNROLL for (int product = first; product < end; ++product) {
@@ -228,8 +230,12 @@ FUNCTION void share_sums(Sums& sums, int rank) {
 #if HOPPER
     u32 remote_place, remote_barrier;
     if (split > 1) {
-      asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote_place) : "r"(shared_address(place)), "r"(row / owned_rows));
-      asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote_barrier) : "r"(barrier_address(stages)), "r"(row / owned_rows));
+      asm("mapa.shared::cluster.u32 %0, %1, %2;"
+          : "=r"(remote_place)
+          : "r"(shared_address(place)), "r"(row / owned_rows));
+      asm("mapa.shared::cluster.u32 %0, %1, %2;"
+          : "=r"(remote_barrier)
+          : "r"(barrier_address(stages)), "r"(row / owned_rows));
     }
 #endif
     UNROLL for (int pair = 0; pair < columns / 16; ++pair) {
@@ -237,10 +243,11 @@ FUNCTION void share_sums(Sums& sums, int rank) {
       if (split == 1) shared_at<uint4>(place + pair * 32) = make_uint4(four[0], four[1], four[4], four[5]);
 #if HOPPER
       if (split > 1) {
-        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::
-                         "r"(remote_place + pair * 32),
-                     "r"(four[0]), "r"(four[1]), "r"(four[4]), "r"(four[5]), "r"(remote_barrier)
-                     : "memory");
+        asm volatile(
+            "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+                remote_place + pair * 32),
+            "r"(four[0]), "r"(four[1]), "r"(four[4]), "r"(four[5]), "r"(remote_barrier)
+            : "memory");
       }
 #endif
     }

@@ -10,12 +10,9 @@ static __device__ __forceinline__ void note_start(unsigned* status) {
   asm volatile("red.global.max.u64 [%0], %1;" ::"l"(status + 1), "l"(~now));
 }
 
-#if __CUDA_ARCH__ >= 900 && defined(EARLY_TRIGGER)
-#define AWAIT_INPUTS()                                                                   \
-  asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory"); \
-  note_start(status)
-#elif __CUDA_ARCH__ >= 900
-#define AWAIT_INPUTS()                                                                   \
+// Letting the next kernel start any sooner crowds the multiprocessors, and is slower.
+#if __CUDA_ARCH__ >= 900
+#define AWAIT_INPUTS()                                                                 \
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory"); \
   note_start(status)
 #else

@@ -23,10 +23,7 @@ std::vector<Candidate> candidates(Plan& plan, const Kernel& kernel, const Hardwa
   return found.empty() ? plain_candidates(plan, kernel, hardware) : found;
 }
 
-std::string whole_source(const gpu::Launch& launch) {
-  return std::string(std::getenv("X_DEFINE") ? fmt::format("#define {}\n", std::getenv("X_DEFINE")) : "") +
-         std::string(embedded::launch_cuh) + launch.source;
-}
+std::string whole_source(const gpu::Launch& launch) { return std::string(embedded::launch_cuh) + launch.source; }
 
 Target target_of(const Hardware& hardware) {
   return {.stores_narrow = true,
