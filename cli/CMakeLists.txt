@@ -7,5 +7,5 @@ target_link_libraries(marquet_command PRIVATE marquet fmt::fmt CLI11::CLI11 nloh
                       PkgConfig::command_libraries Threads::Threads)
 set_target_properties(marquet_command PROPERTIES OUTPUT_NAME marquet RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set_source_files_properties(main.cpp reports.cpp PROPERTIES COMPILE_OPTIONS -O0)  # All templates, and never hot.
-marquet_embed(page ${CMAKE_CURRENT_SOURCE_DIR}/page.html)
+marquet_embed(page ${CMAKE_CURRENT_SOURCE_DIR}/page.html ${CMAKE_CURRENT_SOURCE_DIR}/page.js)
 target_include_directories(marquet_command SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)

@@ -27,6 +27,47 @@ Picture decode(std::string_view contents, int channels) {
   return picture;
 }
 
+// A camera stores pixels as its sensor lay, and notes in Exif which way is up. 1 stands for upright.
+int orientation_of(std::string_view jpeg) {
+  // Reading past the end gives 0, which ends the search.
+  const auto number = [](std::string_view bytes, size_t at, size_t width, bool is_big_endian = true) {
+    size_t value = 0;
+    for (size_t n = 0; n < width && at + width <= bytes.size(); ++n) {
+      value = value << 8 | static_cast<unsigned char>(bytes[at + (is_big_endian ? n : width - 1 - n)]);
+    }
+    return value;
+  };
+  constexpr size_t exif_marker = 0xffe1, exif_name = 0x45786966, orientation_tag = 0x112, entry_bytes = 12;
+  for (size_t at = 2; number(jpeg, at, 1) == 0xff; at += 2 + number(jpeg, at + 2, 2)) {
+    if (number(jpeg, at, 2) != exif_marker || number(jpeg, at + 4, 4) != exif_name) continue;
+    const std::string_view tiff = jpeg.substr(std::min(at + 10, jpeg.size()));
+    const auto field = [&](size_t offset, size_t width) { return number(tiff, offset, width, tiff.starts_with("MM")); };
+    const size_t directory = field(4, 4);
+    for (size_t n = 0, entry = directory + 2; n < field(directory, 2); ++n, entry += entry_bytes) {
+      if (field(entry, 2) == orientation_tag) return static_cast<int>(field(entry + 8, 2));
+    }
+  }
+  return 1;
+}
+
+Picture upright(Picture source, int orientation) {
+  if (orientation < 2 || orientation > 8) return source;
+  const bool swaps_axes = orientation > 4;
+  const bool flips_columns = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
+  const bool flips_rows = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  Picture picture = source;
+  if (swaps_axes) std::swap(picture.width, picture.height);
+  for (int64_t pixel = 0; pixel < int64_t{picture.width} * picture.height; ++pixel) {
+    int64_t row = pixel / picture.width, column = pixel % picture.width;
+    if (swaps_axes) std::swap(row, column);
+    if (flips_rows) row = source.height - 1 - row;
+    if (flips_columns) column = source.width - 1 - column;
+    std::copy_n(&source.pixels[(row * source.width + column) * source.channels], source.channels,
+                &picture.pixels[pixel * source.channels]);
+  }
+  return picture;
+}
+
 // The middle `kept_width` by `kept_height` pixels of the source, scaled to `width` by `height`.
 Picture resized(const Picture& source, int kept_width, int kept_height, int width, int height) {
   const int channels = source.channels;
@@ -83,7 +124,8 @@ Memory parse_image(std::string_view contents, const Port& port, const ImageOptio
   const bool channels_first = counts_channels(shape[rank - 3]);
   const int channels = static_cast<int>(channels_first ? shape[rank - 3] : shape.back());
   const size_t rows = rank - (channels_first ? 2 : 3);
-  const Picture picture = fitted(decode(contents, channels), shape[rows + 1], shape[rows], options.resize);
+  const Picture photograph = upright(decode(contents, channels), orientation_of(contents));
+  const Picture picture = fitted(photograph, shape[rows + 1], shape[rows], options.resize);
   if (rank == 4) shape.front() = 1;
   shape[rows] = picture.height;
   shape[rows + 1] = picture.width;

@@ -1,18 +1,16 @@
 // The commands that present a program's report: inspect and bench.
 
-#include <chrono>
-#include <cstring>
 #include <embedded/page.hpp>
 #include <nlohmann/json.hpp>
 
 #include "inputs.hpp"
 #include "terminal.hpp"
+#include "timing.hpp"
 
 namespace marquet::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using Clock = std::chrono::steady_clock;
 
 // A string without its quotes, or a list's items with commas between them.
 std::string text_of(const Json& json) {
@@ -91,37 +89,6 @@ void print_profile(const Json& trace) {
   print_table(rows);
 }
 
-// The inputs by position and on the engine's device, so that a timed run moves nothing.
-std::vector<Memory> place_inputs(const Engine& engine, const Program& program, const NamedMemory& inputs) {
-  std::vector<Memory> placed(program.inputs().size());
-  for (const auto& [name, memory] : inputs) {
-    Memory& copy = placed[program.input_position(name)] = memory;
-    if (memory.is_sequence()) continue;
-    copy = engine.allocate(memory.layout());
-    std::memcpy(copy.map_bytes(true).get(), memory.handle(), memory.layout().bytes());
-  }
-  return placed;
-}
-
-// Sorted, in milliseconds. The first tenth of the time only warms up.
-std::vector<double> time_runs(const Network& network, const std::vector<Memory>& inputs, double seconds) {
-  std::vector<Memory> outputs;
-  network.run_now(inputs, outputs);
-  const auto measure = [&](double duration, size_t fewest) {
-    std::vector<double> times;
-    for (double spent = 0; spent < duration * 1e3 || times.size() < fewest; spent += times.back()) {
-      const Clock::time_point start = Clock::now();
-      network.run_now(inputs, outputs);
-      times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
-    }
-    return times;
-  };
-  measure(seconds / 10, 1);
-  std::vector<double> times = measure(seconds, 5);
-  std::ranges::sort(times);
-  return times;
-}
-
 // The quickest of a few profiles, since the first finds the caches cold.
 Json profile_of(const Program& program, const NamedMemory& inputs) {
   Json best;
@@ -141,8 +108,12 @@ std::string page_for(const Json& data) {
   std::string text;
   for (const char letter : data.dump()) letter == '<' ? text += "\\u003c" : text += letter;
   std::string page(core::embedded::page_html);
-  constexpr std::string_view slot = "{{data}}";
-  return page.replace(page.find(slot), slot.size(), text);
+  const auto fill = [&](std::string_view slot, std::string_view with) {
+    page.replace(page.find(slot), slot.size(), with);
+  };
+  fill("{{script}}", core::embedded::page_js);
+  fill("{{data}}", text);
+  return page;
 }
 
 }  // namespace
@@ -154,7 +125,8 @@ int inspect(const Arguments& arguments) {
     for (size_t n = 0; n < unsupported.size() && !arguments.json; ++n) print_line("  " + unsupported[n]);
     fail("{}: cannot run: {}", arguments.model, unsupported.front());
   }
-  const Program program = Engine(arguments.device).load(arguments.model, arguments.options);
+  const Engine engine(arguments.device);
+  const Program program = engine.load(arguments.model, arguments.options);
   Json trace;
   if (!arguments.html.empty()) {
     Progress::begin("timing kernels");
@@ -171,7 +143,10 @@ int inspect(const Arguments& arguments) {
   }
   const Json report = Json::parse(program.report());
   if (!arguments.html.empty()) {
-    replace_file(arguments.html, page_for({{"report", report}, {"trace", trace}}));
+    Progress::begin("measuring the device");
+    const Rates rates = measure_rates(engine, arguments.options);
+    const Json limits = {{"operations", rates.operations}, {"bytes", rates.bytes}};
+    replace_file(arguments.html, page_for({{"report", report}, {"trace", trace}, {"limits", limits}}));
   } else if (arguments.json) {
     print_line(report.dump(2));
   } else {
@@ -185,8 +160,7 @@ int bench(const Arguments& arguments) {
   const Program program = engine.load(arguments.model, arguments.options);
   const NamedMemory inputs = read_or_invent_inputs(program, arguments);
   Progress::begin("timing");
-  const std::vector<double> times =
-      time_runs(program.network(), place_inputs(engine, program, inputs), arguments.seconds);
+  const std::vector<double> times = time_runs(engine, program, inputs, arguments.seconds);
   const double median = times[times.size() / 2];
   const double slow = times[times.size() * 99 / 100];
 
