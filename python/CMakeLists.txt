@@ -19,6 +19,9 @@ foreach(entry IN LISTS entries)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/marquet/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/marquet ${package}/bin/marquet SYMBOLIC)
+# PyTorch finds its back ends among the entry points of installed packages.
+file(WRITE ${package}.egg-info/PKG-INFO "Metadata-Version: 2.1\nName: marquet\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${package}.egg-info/entry_points.txt "[torch_dynamo_backends]\nmarquet = marquet.torch_compile:backend\n")
 
 if(SKBUILD)
   set_target_properties(native_stub PROPERTIES EXCLUDE_FROM_ALL OFF)
