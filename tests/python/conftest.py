@@ -12,6 +12,9 @@ import marquet
 
 BACK_ENDS = "reference,cpu,opencl,cuda"
 
+# Ray stays on loopback, reports nothing, and does not let a busy machine starve its workers.
+os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0", RAY_worker_niceness="0")
+
 
 def pytest_addoption(parser):
     parser.addoption(
