@@ -4,6 +4,7 @@ BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config python3-dev p
   libhwy-dev libprotozero-dev libstb-dev libxxhash-dev libzip-dev nlohmann-json3-dev opencl-c-headers
 TEST_PACKAGES := $(BUILD_PACKAGES) libgtest-dev librapidcheck-dev ocl-icd-libopencl1 pocl-opencl-icd
 LINT_PACKAGES := $(TEST_PACKAGES) clang-format-14 clang-tidy-19 git
+INTEGRATION_PACKAGES := $(BUILD_PACKAGES) chromium
 LONG_PACKAGES := $(TEST_PACKAGES) chromium git patchelf
 SANITIZER_PACKAGES := $(TEST_PACKAGES) clang-19 libclang-rt-19-dev llvm-19
 
@@ -30,7 +31,7 @@ define compile
 	cmake --build build $(2)
 endef
 
-.PHONY: build demo test test-long test-asan test-tsan fuzz bench wheel lint format clean
+.PHONY: build demo test test-integrations test-long test-asan test-tsan fuzz bench wheel lint format clean
 
 build:
 	$(call set_up,$(BUILD_PACKAGES),build)
@@ -47,7 +48,13 @@ test:
 	build/tests/cpp/marquet_tests --gtest_brief=1
 	$(PYTHON) -m pytest --quiet $(PYTEST_OPTIONS)
 
-# Adds the full sweeps, pretrained models, packaging, and what needs PyTorch, Ray or a browser.
+# What needs PyTorch, Ray, a library that drives ONNX Runtime, or a browser.
+test-integrations:
+	$(call set_up,$(INTEGRATION_PACKAGES),integrations)
+	$(call compile,,--target marquet_command _native)
+	$(PYTHON) -m pytest --quiet -m integration $(PYTEST_OPTIONS)
+
+# Adds to `test` the full sweeps, pretrained models and the packages.
 test-long:
 	$(call set_up,$(LONG_PACKAGES),long)
 	$(call compile,-DMARQUET_TESTS=ON)
@@ -89,13 +96,13 @@ bench:
 	$(call compile,,--target marquet_command _native)
 	$(PYTHON) bench/run.py $(BENCH_OPTIONS)
 
-# A source package, and from it a wheel that carries the libraries it needs, in dist/.
+# A source package, and from it a wheel that carries the libraries it needs.
+DIST ?= dist
 wheel:
 	$(call set_up,$(BUILD_PACKAGES) patchelf,package)
-	rm -rf dist
-	.venv/bin/python -m build --outdir dist
-	.venv/bin/python -m auditwheel repair --wheel-dir dist dist/*-linux_*.whl
-	rm dist/*-linux_*.whl
+	.venv/bin/python -m build --outdir $(DIST)
+	.venv/bin/python -m auditwheel repair --wheel-dir $(DIST) $(DIST)/marquet-*-linux_*.whl
+	rm $(DIST)/marquet-*-linux_*.whl
 
 # clang-tidy cannot read GCC's precompiled headers, so it gets compile commands of its own.
 lint:

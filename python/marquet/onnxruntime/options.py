@@ -61,6 +61,9 @@ class RunOptions:
     log_verbosity_level: int = 0
     logid: str = ""
 
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        """These steer ONNX Runtime's own allocator and streams, and change no result."""
+
 
 def get_all_providers() -> list[str]:
     return list(PROVIDERS.values())
@@ -77,6 +80,14 @@ def get_device() -> str:
 
 def set_default_logger_severity(severity: int) -> None:
     """Marquet has no log to filter: its few messages are Python warnings."""
+
+
+def disable_telemetry_events() -> None:
+    """Marquet has no telemetry."""
+
+
+def preload_dlls(*args: object, **kwargs: object) -> None:
+    """Marquet finds the libraries of a device when it opens it."""
 
 
 def device_for(providers: Providers | None, provider_options: Sequence[Mapping[str, Any]] | None) -> str:
