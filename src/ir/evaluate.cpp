@@ -39,6 +39,12 @@ Number dot(Type type, const Number* left, const Number* right, int64_t length) {
   return {.real = std::accumulate(sums.begin(), sums.end(), 0.0)};
 }
 
+void decode_fp8(Number& number) {
+  const int magnitude = static_cast<int>(number.integer & 127), exponent = std::max(magnitude >> 3, 1);
+  const double size = magnitude == 127 ? NAN : std::ldexp(magnitude - 8 * (exponent - 1), exponent - 10);
+  number.real = number.integer >= 128 ? -size : size;
+}
+
 class AnchorEvaluator {
  public:
   AnchorEvaluator(const Node& node, const FormulaContext& context)
@@ -72,7 +78,11 @@ class AnchorEvaluator {
   }
 
   Results operator()(const Contraction& contraction) {
-    const Column input = column(contraction.input), weights = column(contraction.weights);
+    Column input = column(contraction.input), weights = column(contraction.weights);
+    if (contraction.multiply == f8e4m3fn) {
+      std::ranges::for_each(input, decode_fp8);
+      std::ranges::for_each(weights, decode_fp8);
+    }
     const Integers input_shape = extents(contraction.input), weight_shape = extents(contraction.weights);
     const int64_t channels = input_shape.back(), outputs = domain_.back(), rows = points_ / outputs;
     const int64_t depth = element_count(std::span(weight_shape).subspan(2));

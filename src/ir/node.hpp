@@ -52,10 +52,11 @@ struct Normalize {
 struct Contraction {
   Operand input, weights;
   Integers strides = {}, dilations = {};
-  Type multiply = f32;  // If f16 or bf16, f32 operands may be rounded to it. Sums stay in f32.
+  // If f16 or bf16, f32 operands may be rounded to it. If f8e4m3fn, the operands are its codes. Sums stay in f32.
+  Type multiply = f32;
 
   int spatial_rank() const { return static_cast<int>(strides.size()); }
-  Type result_type() const { return size_of(input.type()) == 1 ? i32 : input.type(); }
+  Type result_type() const { return multiply == f8e4m3fn ? f32 : size_of(input.type()) == 1 ? i32 : input.type(); }
   bool operator==(const Contraction&) const = default;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ops/convert.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewriting.hpp"
 
@@ -14,7 +15,19 @@ namespace {
 struct Codes {
   Formula code, scale;
   std::optional<Formula> zero;
+  bool is_fp8;
 };
+
+// The load of a code of f8e4m3fn that a step decodes, or -1.
+int fp8_in(const Graph& graph, const std::vector<Instruction>& steps, int step) {
+  const auto load = std::ranges::find(steps, Op::load, &Instruction::op);
+  if (load == steps.end() || graph.values[load->source].type != f8e4m3fn) return -1;
+  // A writer shares equal instructions, so decoding again must arrive at the same one.
+  const int code = static_cast<int>(load - steps.begin());
+  FormulaWriter writer;
+  const std::vector<Scalar> both = writer.splice({steps, {code, step}}, nullptr);
+  return decode(both[0], f8e4m3fn).instruction() == both[1].instruction() ? code : -1;
+}
 
 uint64_t axes_in(const Formula& formula) {
   uint64_t axes = 0;
@@ -34,7 +47,8 @@ std::optional<Codes> codes_of(const Graph& graph, const std::vector<int>& writer
     const int source = steps[step].op == Op::cast ? steps[step].arguments[0] : -1;
     return source >= 0 && (steps[source].type == i8 || steps[source].type == u8) ? source : -1;
   };
-  const int code = byte_in(has_zero ? steps[level].arguments[0] : level);
+  const int fp8 = fp8_in(graph, steps, level);
+  const int code = fp8 >= 0 ? fp8 : byte_in(has_zero ? steps[level].arguments[0] : level);
   const int zero = has_zero ? byte_in(steps[level].arguments[1]) : code;
   if (code < 0 || zero < 0 || steps[code].op != Op::load || steps[zero].type != steps[code].type) return {};
 
@@ -44,7 +58,8 @@ std::optional<Codes> codes_of(const Graph& graph, const std::vector<int>& writer
   };
   const Scalar border = has_zero ? part(zero, {}) : 0.0;
   const Codes codes{writer.finish(select(writer.inside(load->guards), part(code, load->guards), border)),
-                    writer.finish(part(scale, {})), has_zero ? std::optional(writer.finish(border)) : std::nullopt};
+                    writer.finish(part(scale, {})), has_zero ? std::optional(writer.finish(border)) : std::nullopt,
+                    fp8 >= 0};
   // Only the first two axes are not summed over. Along a border, a parameter might not exist.
   const uint64_t varying = axes_in(codes.scale) | (has_zero ? axes_in(*codes.zero) : 0);
   const auto crosses = [&](const Guard& guard) { return (guard.position.axes() & varying) != 0; };
@@ -61,7 +76,8 @@ class Rewriter {
     auto& contraction = std::get<Contraction>(node_.anchor);
     contraction.input.formula = input.code;
     contraction.weights.formula = weights.code;
-    Scalar sum = writer_.result(0, i32);
+    if (input.is_fp8) contraction.multiply = f8e4m3fn;
+    Scalar sum = writer_.result(0, contraction.result_type());
     if (input.zero) sum = sum - tabulated(cast(at(*input.zero, point_), i32) * filter_sums(weights));
     if (weights.zero) sum = sum - cast(at(*weights.zero, filter_), i32) * window_sums();
     const Scalar result = cast(sum, f32) * tabulated(at(input.scale, point_) * at(weights.scale, filter_));
@@ -130,7 +146,7 @@ bool sums_fit(const Contraction& contraction) {
 
 }  // namespace
 
-void multiply_bytes(Graph& graph, const Target& /*target*/) {
+void multiply_bytes(Graph& graph, const Target& target) {
   const std::vector<int> writers = graph.writers();
   std::vector<Node> nodes;
   for (Node node : graph.nodes) {
@@ -138,7 +154,7 @@ void multiply_bytes(Graph& graph, const Target& /*target*/) {
     if (contraction && sums_fit(*contraction)) {
       const std::optional<Codes> input = codes_of(graph, writers, contraction->input);
       const std::optional<Codes> weights = codes_of(graph, writers, contraction->weights);
-      if (input && weights) {
+      if (input && weights && input->is_fp8 == weights->is_fp8 && (!input->is_fp8 || target.multiplies_fp8)) {
         for (const int value : node.reads()) {
           if (writers[value] >= 0 && graph.nodes[writers[value]].as<Map>())
             add_origins(node, graph.nodes[writers[value]].origins);

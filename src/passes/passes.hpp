@@ -20,6 +20,8 @@ void rejoin_slices(Graph& graph, const Target& target);
 // Find these functions however an exporter spelled them out.
 void recognize_normalizations(Graph& graph, const Target& target);
 void recognize_gelu(Graph& graph, const Target& target);
+// Keeps quantized data in bytes between layers, through sums, pools and concats.
+void store_bytes(Graph& graph, const Target& target);
 // Scales a product of two activations rather than its operands, which then stay plain loads.
 void hoist_scales(Graph& graph, const Target& target);
 // Turns a normalisation across pixels into statistics and a map, which channels-last memory suits.

@@ -54,7 +54,7 @@ void recognize_attention(Graph& graph, const Target& target) {
   };
   const auto is_product = [](const Node* node) {
     return node && node->as<Contraction>() && node->as<Contraction>()->spatial_rank() == 0 &&
-           node->as<Contraction>()->result_type() == f32;
+           node->as<Contraction>()->input.type() == f32;
   };
   const auto fits = [&](Expr head) { return head.is_constant() && head.constant() <= target.largest_head; };
 

@@ -22,6 +22,7 @@ constexpr Pass passes[] = {
     {"share_equal_nodes", share_equal_nodes},
     {"recognize_normalizations", recognize_normalizations},
     {"recognize_gelu", recognize_gelu},
+    {"store_bytes", store_bytes},
     {"hoist_scales", hoist_scales},
     {"fuse_epilogues", fuse_epilogues},
     {"split_normalizations", split_normalizations},

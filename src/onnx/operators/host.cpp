@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "onnx/operators/operators.hpp"
+#include "ops/boxes.hpp"
 
 namespace marquet::core::onnx {
 namespace {
@@ -127,22 +128,10 @@ std::vector<Array> unique(const Node& node, Inputs inputs) {
   return {slices.take(firsts), vector_of(firsts), vector_of(inverse), vector_of(counts)};
 }
 
-struct Box {
-  float top, left, bottom, right;
-
-  static Box of(const float* row, bool centred) {
-    if (centred) return {row[1] - row[3] / 2, row[0] - row[2] / 2, row[1] + row[3] / 2, row[0] + row[2] / 2};
-    return {std::min(row[0], row[2]), std::min(row[1], row[3]), std::max(row[0], row[2]), std::max(row[1], row[3])};
-  }
-  float area() const { return std::max(bottom - top, 0.F) * std::max(right - left, 0.F); }
-  // Intersection over union.
-  float overlap(const Box& other) const {
-    const float shared = Box{std::max(top, other.top), std::max(left, other.left), std::min(bottom, other.bottom),
-                             std::min(right, other.right)}
-                             .area();
-    return shared > 0 ? shared / (area() + other.area() - shared) : 0;
-  }
-};
+Box box_of(const float* row, bool centred) {
+  if (centred) return Box::around(row[1], row[0], row[3], row[2]);
+  return {std::min(row[0], row[2]), std::min(row[1], row[3]), std::max(row[0], row[2]), std::max(row[1], row[3])};
+}
 
 std::vector<Array> non_max_suppression(const Node& node, Inputs inputs) {
   const Array &boxes = input_of(inputs, 0), &scores = input_of(inputs, 1);
@@ -150,25 +139,18 @@ std::vector<Array> non_max_suppression(const Node& node, Inputs inputs) {
               boxes.shape == Integers{scores.shape[0], scores.shape[2], 4},
           "boxes {} and scores {} must be float32 [batch, boxes, 4] and [batch, classes, boxes]", boxes.shape,
           scores.shape);
-  const double limit = scalar_of(inputs, 2).value_or(0), most_overlap = scalar_of(inputs, 3).value_or(0);
-  const double least_score = scalar_of(inputs, 4).value_or(-HUGE_VAL);
+  const Suppression rules{scalar_of(inputs, 4).value_or(-HUGE_VAL), scalar_of(inputs, 3).value_or(0), INT64_MAX,
+                          saturate_to(i64, scalar_of(inputs, 2).value_or(0))};
   const bool centred = attribute_of(node, "center_point_box").value_or(0) != 0;
   const int64_t classes = scores.shape[1], count = scores.shape[2];
   Integers selected;
   for (int64_t row = 0; count > 0 && row < scores.shape[0] * classes; ++row) {
-    const float* score = scores.as<float>() + row * count;
-    Integers candidates;
+    std::vector<Box> candidates;
     for (int64_t box = 0; box < count; ++box) {
-      if (score[box] > least_score) candidates.push_back(box);
+      candidates.push_back(box_of(boxes.as<float>() + (row / classes * count + box) * 4, centred));
     }
-    std::ranges::stable_sort(candidates, [&](int64_t left, int64_t right) { return score[left] > score[right]; });
-    std::vector<Box> kept;
-    for (const int64_t candidate : candidates) {
-      if (static_cast<double>(kept.size()) >= limit) break;
-      const Box box = Box::of(boxes.as<float>() + (row / classes * count + candidate) * 4, centred);
-      if (std::ranges::any_of(kept, [&](const Box& other) { return box.overlap(other) > most_overlap; })) continue;
-      kept.push_back(box);
-      selected.insert(selected.end(), {row / classes, row % classes, candidate});
+    for (const int64_t kept : suppress(candidates, std::span(scores.as<float>() + row * count, count), rules)) {
+      selected.insert(selected.end(), {row / classes, row % classes, kept});
     }
   }
   return {Array::of_integers(i64, {std::ssize(selected) / 3, 3}, selected)};
