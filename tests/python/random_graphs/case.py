@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 
-import marquet
 import numpy as np
 from buffers import is_float, pack, run_arranged
 
-# Of the largest magnitude that an inexact value was computed from.
-TOLERANCES = {"float64": 1e-9, "float32": 3e-5, "float16": 8e-3, "bfloat16": 6e-2}
+import marquet
+
+# Of the largest magnitude that an inexact value was computed from. Tensor cores keep about 14 bits of a sum of fp8.
+TOLERANCES = {"float64": 1e-9, "float32": 3e-5, "float16": 8e-3, "bfloat16": 6e-2, "float8_e4m3fn": 1e-3}
 TYPE_OF_PRECISION = {"model": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 

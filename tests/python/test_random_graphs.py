@@ -1,0 +1,34 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from random_graphs.generate import THEMES, generate
+from random_graphs.shrink import find_fault, shrink
+
+
+@pytest.mark.parametrize("theme", THEMES)
+@pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"], indirect=True)
+def test_random_networks_agree_with_the_reference(device, theme, request):
+    count = (100 if device == "cpu" else 2) * (20 if request.config.getoption("long") else 1)
+    for seed in range(count):
+        fault = find_fault(generate(seed, theme), [device])
+        assert fault is None, f"seed {seed}: {fault}"
+
+
+def test_a_wrong_element_is_noticed():
+    cases = (generate(seed, "products") for seed in range(100))
+    case = next(case for case in cases if case.outputs[0][0].dtype == "float32" and case.precision == "model")
+    case = replace(case, outputs=case.outputs[:1], other_sizes={})
+    expected = case.expected()
+    assert case.difference(expected, device="cpu") is None
+    expected[0][0] = np.nan_to_num(expected[0][0]) + 0.01
+    assert "differ" in case.difference(expected, device="cpu")
+
+
+def test_a_failure_shrinks_to_the_step_at_fault():
+    def has_transpose(case, _=None):
+        return any(step.operator == "Transpose" for step in case.live_steps())
+
+    cases = (generate(seed, "movers") for seed in range(100))
+    case = next(case for case in cases if has_transpose(case) and len(case.steps) > 8)
+    assert [step.operator for step in shrink(case, has_transpose).live_steps()] == ["", "Transpose"]
