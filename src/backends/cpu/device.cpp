@@ -1,6 +1,5 @@
 #include "backends/backends.hpp"
 #include "backends/cpu/executable.hpp"
-#include "base/parallel.hpp"
 
 namespace marquet::core {
 namespace {
@@ -13,7 +12,7 @@ class CpuDevice final : public Device {
   Target target() const override { return {.largest_head = 512, .prologue_arithmetic = 8, .parallel_points = 2048}; }
 
   std::unique_ptr<Executable> compile(Plan& plan, const CompileOptions& options) override {
-    return cpu::make_executable(plan, machine_, options.threads > 0 ? options.threads : usable_cores());
+    return cpu::make_executable(plan, machine_, options);
   }
 
  private:

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/steps/step.hpp"
 #include "backends/cpu/tasks.hpp"
+#include "base/parallel.hpp"
 #include "plan/arena.hpp"
 
 namespace marquet::core::cpu {
@@ -27,15 +28,15 @@ struct Workspace {
 
 class CpuExecutable final : public Executable {
  public:
-  CpuExecutable(Plan& plan, std::shared_ptr<const Machine> machine, int threads)
-      : machine_(std::move(machine)), threads_(threads) {
+  CpuExecutable(Plan& plan, std::shared_ptr<const Machine> machine, const CompileOptions& options)
+      : machine_(std::move(machine)), threads_(options.threads > 0 ? options.threads : usable_cores()) {
     for (const Buffer& buffer : plan.buffers) {
       types_.push_back(buffer.type);
       constants_.push_back(buffer.contents.data.get());
     }
-    make_steps(plan);
+    make_steps(plan, options);
     outline_.buffers = plan.buffers;
-    for (const Kernel& kernel : plan.kernels) outline_.kernels.push_back({.arguments = kernel.arguments});
+
     summary.launches = std::ssize(steps_);
     summary.weight_bytes = store_.bytes();
     for (const Buffer& buffer : plan.buffers) {
@@ -64,21 +65,28 @@ class CpuExecutable final : public Executable {
   }
 
  private:
-  void make_steps(Plan& plan) {
+  void make_steps(Plan& plan, const CompileOptions& options) {
     std::vector<int> users(plan.buffers.size());
+    std::vector<Node> nodes;
     for (const Kernel& kernel : plan.kernels) {
       for (const int buffer : kernel.arguments) ++users[buffer];
+      nodes.emplace_back(kernel.node).rename_sources([&](int argument) { return kernel.arguments[argument]; });
     }
     const Binding example{*machine_, types_, plan.sizes.examples(), threads_};
-    const Loading loading{plan, example, constants_.data(), store_};
-    for (const Kernel& kernel : plan.kernels) {
-      Node node = kernel.node;
-      node.rename_sources([&](int argument) { return kernel.arguments[argument]; });
-      const Step& step = steps_.emplace_back(make_step(node, loading));
-      summary.schedules.push_back(step.schedule);
-      for (const int buffer : step.reads) ++users[buffer];
-      for (const int buffer : kernel.arguments) {
-        if (--users[buffer] == 0) plan.buffers[buffer].contents.data.reset();
+    const Loading loading{plan, example, constants_.data(), users,
+                          [&](int64_t bytes, const auto& fill) { return store_.add(bytes, fill, options); }};
+    std::vector<int> remaining = users;
+    for (size_t n = 0; n < nodes.size();) {
+      first_kernels_.push_back(static_cast<int>(n));
+      const Step& step = steps_.emplace_back(make_step(std::span(nodes).subspan(n), loading));
+      std::vector<int>& touched = outline_.kernels.emplace_back().arguments;
+      touched = nodes[n + step.kernels - 1].writes();
+      for (const int buffer : step.reads) ++remaining[touched.emplace_back(buffer)];
+      for (const size_t end = n + step.kernels; n < end; ++n) {
+        summary.schedules.push_back(step.schedule);
+        for (const int buffer : plan.kernels[n].arguments) {
+          if (--remaining[buffer] == 0) plan.buffers[buffer].contents.data.reset();
+        }
       }
     }
   }
@@ -129,7 +137,8 @@ class CpuExecutable final : public Executable {
           instance.jobs[phase]->run(task, context);
         });
     starts.back() = elapsed();
-    for (int n = 0; n < std::ssize(steps_); ++n) times.push_back({n, starts[n], starts[n + 1] - starts[n]});
+    for (int n = 0; n < std::ssize(steps_); ++n)
+      times.push_back({first_kernels_[n], starts[n], starts[n + 1] - starts[n]});
     return fault;
   }
 
@@ -140,6 +149,7 @@ class CpuExecutable final : public Executable {
   std::vector<std::byte*> constants_;
   WeightStore store_;
   std::vector<Step> steps_;
+  std::vector<int> first_kernels_;  // By step.
 
   mutable std::mutex mutex_;
   mutable std::list<std::shared_ptr<const Instance>> instances_;  // The most recently used first.
@@ -148,8 +158,9 @@ class CpuExecutable final : public Executable {
 
 }  // namespace
 
-std::unique_ptr<Executable> make_executable(Plan& plan, std::shared_ptr<const Machine> machine, int threads) {
-  return std::make_unique<CpuExecutable>(plan, std::move(machine), threads);
+std::unique_ptr<Executable> make_executable(Plan& plan, std::shared_ptr<const Machine> machine,
+                                            const CompileOptions& options) {
+  return std::make_unique<CpuExecutable>(plan, std::move(machine), options);
 }
 
 }  // namespace marquet::core::cpu

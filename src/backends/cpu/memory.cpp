@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/array.hpp"
+#include "plan/device.hpp"
 
 namespace marquet::core::cpu {
 namespace {
@@ -23,17 +23,22 @@ std::shared_ptr<std::byte> allocate_pages(int64_t bytes) {
   return {start, [block, length](std::byte*) { munmap(block, length); }};
 }
 
-std::byte* WeightStore::take(int64_t bytes) {
-  bytes = round_up(bytes, 64);
+const std::byte* WeightStore::add(int64_t bytes, const std::function<void(std::byte*)>& fill,
+                                  const CompileOptions& options) {
   if (used_ + bytes > room_) {
     // Pages that are never touched cost nothing, so only a model's first block is small.
-    room_ = std::max(bytes, blocks_.empty() ? huge_page / 8 : 32 * huge_page);
-    blocks_.push_back(allocate_pages(room_));
+    room_ = round_up(std::max(bytes, block_ ? 32 * huge_page : huge_page / 8), 64);
+    block_ = allocate_pages(room_);
     used_ = 0;
   }
-  taken_ += bytes;
-  used_ += bytes;
-  return blocks_.back().get() + used_ - bytes;
+  std::byte* const start = block_.get() + used_;
+  fill(start);
+  total_ += bytes;
+  kept_.push_back(options.share({start, static_cast<size_t>(bytes)}, [&] {
+    used_ += round_up(bytes, 64);
+    return std::shared_ptr<void>(block_, start);
+  }));
+  return static_cast<const std::byte*>(kept_.back().get());
 }
 
 Scratch Scratch::of_this_thread() {

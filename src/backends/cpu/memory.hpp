@@ -2,8 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
+
+namespace marquet::core {
+struct CompileOptions;
+}
 
 namespace marquet::core::cpu {
 
@@ -16,12 +21,14 @@ std::shared_ptr<std::byte> allocate_pages(int64_t bytes);
 // Holds packed weights end to end, in the order in which a run reads them.
 class WeightStore {
  public:
-  std::byte* take(int64_t bytes);
-  int64_t bytes() const { return taken_; }
+  // Keeps what `fill` writes, or else equal bytes that another compilation of the model holds.
+  const std::byte* add(int64_t bytes, const std::function<void(std::byte*)>& fill, const CompileOptions& options);
+  int64_t bytes() const { return total_; }
 
  private:
-  std::vector<std::shared_ptr<std::byte>> blocks_;
-  int64_t used_ = 0, room_ = 0, taken_ = 0;
+  std::shared_ptr<std::byte> block_;
+  std::vector<std::shared_ptr<void>> kept_;
+  int64_t used_ = 0, room_ = 0, total_ = 0;
 };
 
 // A thread's stack of working memory. A copy continues from the same place, so a function that takes one by value

@@ -29,7 +29,7 @@ struct Mover {
     } else if (is_guarded) {
       for (int64_t i = 0; i < count; ++i) dense[i] = is_outside(offsets[i]) ? fill : at(i);
     } else {
-      for (int64_t i = 0; i < count; ++i) dense[i] = at(i);
+      _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; ++i) dense[i] = at(i);
     }
   }
 
@@ -99,31 +99,47 @@ int64_t* row_parts(const Locator& locator, const Chunk& chunk, int64_t height, S
 
 const int64_t* even_offsets(int64_t count, int64_t pitch, Scratch& scratch) {
   auto* const offsets = scratch.take<int64_t>(count + chain_rows);
-  for (int64_t row = 0; row < count; ++row) offsets[row] = row * pitch;
+  count_up(0, pitch, count, offsets);
   pad_table(offsets, count);
   return offsets;
 }
 
+Rows rows_of(Matrix matrix, std::span<const Strip> strips, int64_t count, Scratch& scratch) {
+  auto* const offsets = scratch.take<int64_t>(count + chain_rows);
+  int64_t* next = offsets;
+  for (const Strip strip : strips) next = count_up(strip.place * matrix.pitch, matrix.pitch, strip.count, next);
+  pad_table(offsets, count);
+  return {matrix.data, offsets};
+}
+
+void Access::look_ahead(const Chunk& chunk, Lookahead& lookahead, Context& context) const {
+  if (!locator || locator->spread() != by_point || locator->is_irregular()) return;
+  const auto size = static_cast<int64_t>(size_of(type));
+  int64_t first = chunk.columns.first * size, last = first + (chunk.columns.count - 1) * size;
+  if (!locator->is_contiguous()) {
+    const std::span columns(context.scratch.take<int64_t>(chunk.columns.count), chunk.columns.count);
+    locator->columns(chunk, columns.data(), context.scratch);
+    first = last = std::ranges::max(columns);
+    for (const int64_t offset : columns) first = is_outside(offset) ? first : std::min(first, offset);
+    if (is_outside(first) || last - first > 2 * chunk.columns.count * size) return;
+  }
+  int64_t* const offsets = row_parts(*locator, chunk, chunk.rows, context.scratch);
+  // An offset of the column may be needed to bring that of the row inside the buffer.
+  for (int64_t row = 0; row < chunk.rows; ++row) offsets[row] += first;
+  lookahead.add({context.buffers[source], offsets}, chunk.rows, last - first + size);
+}
+
 Rows Access::rows(const Chunk& chunk, std::span<const Matrix> matrices, Context& context) const {
   const auto size = static_cast<int64_t>(size_of(type));
-  if (!locator) {
-    auto* const offsets = context.scratch.take<int64_t>(chunk.rows + chain_rows);
-    int64_t* next = offsets;
-    const int64_t pitch = matrices[source].pitch;
-    for (const Strip strip : chunk.strips) {
-      for (int64_t i = 0, offset = strip.place * pitch; i < strip.count; ++i, offset += pitch) *next++ = offset;
-    }
-    pad_table(offsets, chunk.rows);
-    return {matrices[source].data + chunk.place * size, offsets};
-  }
+  if (!locator) return rows_of(matrices[source], chunk.strips, chunk.rows, context.scratch) + chunk.place * size;
   const int64_t height = size == 4 ? chunk.height(spread()) : chunk.rows, width = chunk.width(spread());
   int64_t* const offsets = row_parts(*locator, chunk, height, context.scratch);
   std::byte* const base = context.buffers[source] + ((spread() & by_column) != 0 ? chunk.columns.first * size : 0);
-  if (locator->has_guards() && std::any_of(offsets, offsets + height, is_outside)) {
+  if (locator->has_guards() && is_outside(*std::min_element(offsets, offsets + height))) {
     // Such rows are sent to one that holds the fill value, or that takes what is stored.
     std::byte* const spare = context.scratch.take(width * size);
     with_width(size, [&]<class T>(T) { std::fill_n(reinterpret_cast<T*>(spare), width, static_cast<T>(fill)); });
-    std::replace_if(offsets, offsets + height, is_outside, spare - base);
+    for (int64_t row = 0; row < height; ++row) offsets[row] = is_outside(offsets[row]) ? spare - base : offsets[row];
   }
   pad_table(offsets, height);
   return {base, offsets};

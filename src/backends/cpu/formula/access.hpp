@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/formula/locator.hpp"
+#include "backends/cpu/simd/lookahead.hpp"
 
 namespace marquet::core::cpu {
 
@@ -21,7 +22,11 @@ struct Access {
   // Copies the elements of the spread to or from `dense`, which is row-major.
   void move(const Chunk& chunk, std::span<const Matrix> matrices, std::byte* dense, const Kernels& kernels,
             Context context) const;
+  // Adds the memory of a chunk, if it lies in rows that are known beforehand.
+  void look_ahead(const Chunk& chunk, Lookahead& lookahead, Context& context) const;
 };
+
+Rows rows_of(Matrix matrix, std::span<const Strip> strips, int64_t count, Scratch& scratch);
 
 // A table for `count` rows that are `pitch` bytes apart, padded as a chain wants it.
 const int64_t* even_offsets(int64_t count, int64_t pitch, Scratch& scratch);

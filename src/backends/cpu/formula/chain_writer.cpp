@@ -151,6 +151,23 @@ void ChainWriter::compute_unary(const Instruction& instruction) {
   }
 }
 
+// Turns the two steps that began x * sigmoid(x) into all of it, if nothing else needs what they made.
+bool ChainWriter::merge_swish(int gate, int value) {
+  const Instruction& sigmoid = formula_.code[gate];
+  if (sigmoid.op != Op::sigmoid || sigmoid.arguments[0] != value || uses_[gate] != 1 ||
+      steps.back().action != Step::sigmoid || held_ != gate) {
+    return false;
+  }
+  --uses_[gate];
+  steps.pop_back();
+  if (--uses_[value] == 0 && steps.back().action == Step::save && steps.back().operand == sources_[value].operand &&
+      sources_[value].fetch == Step::slot) {
+    steps.pop_back();
+  }
+  act(Step::swish);
+  return true;
+}
+
 void ChainWriter::compute_binary(const Instruction& instruction) {
   const Op op = instruction.op;
   const Spelling& spelling = spelling_of(op);
@@ -166,6 +183,7 @@ void ChainWriter::compute_binary(const Instruction& instruction) {
     if (action == Step::minimum) action = Step::at_most;
   }
   if (action == Step::shift_right && !is_signed(type)) action = Step::shift_right_unsigned;
+  if (type == f32 && op == Op::multiply && merge_swish(left, right)) return;
   hold(left);
   act(action, right);
   if (is_reversed) act_with(Step::bit_xor, 1);

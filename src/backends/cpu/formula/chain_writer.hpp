@@ -42,6 +42,7 @@ class ChainWriter {
   void wrap(Type type);
   void convert(Type to, Type from);
   void compute_unary(const Instruction& instruction);
+  bool merge_swish(int gate, int value);
   void compute_binary(const Instruction& instruction);
 
   const Formula& formula_;

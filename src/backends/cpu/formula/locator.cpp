@@ -146,8 +146,8 @@ void Locator::add_part(const Part& part, std::span<const Spread> data) {
     irregular_[spread].push_back(part);
   } else {
     axis.table.resize(axis.extent);
-    const auto count_up = [&](const Atom&, int64_t* out, Scratch) { std::iota(out, out + axis.extent, 0); };
-    Evaluator(*this, axis.extent, count_up).add(part, axis.table.data(), Scratch::of_this_thread());
+    const auto positions = [&](const Atom&, int64_t* out, Scratch) { count_up(0, 1, axis.extent, out); };
+    Evaluator(*this, axis.extent, positions).add(part, axis.table.data(), Scratch::of_this_thread());
   }
 }
 
@@ -172,7 +172,7 @@ void Locator::Axis::fill(int64_t start, Range positions, int64_t* out) const {
   const int64_t step = stride;
   start += positions.first * step;
   if (table.empty()) {
-    for (int64_t i = 0; i < positions.count; ++i, start += step) out[i] = start;
+    count_up(start, step, positions.count, out);
   } else {
     const int64_t* const entries = table.data() + positions.first;
     for (int64_t i = 0; i < positions.count; ++i, start += step) out[i] = start + entries[i];

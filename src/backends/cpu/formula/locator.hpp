@@ -8,6 +8,12 @@ namespace marquet::core::cpu {
 constexpr int64_t outside = -(int64_t{1} << 56);
 inline bool is_outside(int64_t offset) { return offset < outside / 2; }
 
+// Writes `count` numbers that are `step` apart, and returns their end.
+inline int64_t* count_up(int64_t first, int64_t step, int64_t count, int64_t* out) {
+  _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; ++i, first += step) out[i] = first;
+  return out + count;
+}
+
 // Computes a guarded position for many points, as the sum of a part for each row, one for each column and, rarely,
 // one for each point. What depends on a single axis is a stride or a table, which covers views and borders.
 class Locator {
@@ -20,6 +26,7 @@ class Locator {
   // Whether the columns are `unit` apart, so that the row parts say everything.
   bool is_contiguous() const { return is_contiguous_; }
   bool has_guards() const { return has_guards_; }
+  bool is_irregular() const { return !std::ranges::all_of(irregular_, &std::vector<Part>::empty); }
   bool has_point_part() const { return !irregular_[by_point].empty(); }
 
   // One for each row, or only the first if the spread is not by row. Likewise for columns.

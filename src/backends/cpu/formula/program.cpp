@@ -205,6 +205,14 @@ void Program::run_chunk(Chunk chunk, std::span<const Matrix> matrices, Context c
   }
 }
 
+void Program::look_ahead(const Tile& tile, Lookahead& lookahead, Context& context) const {
+  Chunk chunk{tile, 0};
+  for (const Strip& strip : tile.strips) chunk.rows += strip.count;
+  for (const int n : operand_lines_) {
+    if (lines_[n].access) lines_[n].access->look_ahead(chunk, lookahead, context);
+  }
+}
+
 void Program::run(const Tile& tile, std::span<const Matrix> matrices, Context context) const {
   auto* const strips = context.scratch.take<Strip>(std::ssize(tile.strips));
   const Strip* next = tile.strips.data();

@@ -21,6 +21,9 @@ class Program {
     run(rows, columns, {&matrix, 1}, context);
   }
 
+  // Adds the memory that running on a tile will touch.
+  void look_ahead(const Tile& tile, Lookahead& lookahead, Context& context) const;
+
   int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
 

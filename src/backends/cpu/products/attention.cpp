@@ -14,22 +14,25 @@ class Factor {
 
   const Panels& panels() const { return packer_.panels(); }
 
+  const Program& program() const { return packer_.program(); }
+
   void pack(int64_t head, std::byte* to, const Context& context) const {
     for (int64_t panel = 0; panel < panels().count; ++panel)
       packer_.pack(head, panel, to + panels().offset(0, panel), context);
   }
 
-  void multiply(Rows input, int64_t rows, const std::byte* packed, Rows output) const {
+  void multiply(Rows input, int64_t rows, const std::byte* packed, Rows output, Lookahead& lookahead) const {
     const Stretch all{0, panels().depth * 4};
     for (int64_t panel = 0; panel < panels().count; ++panel) {
       const Range columns = panels()[panel];
-      kernel_({input,
-               rows,
-               columns.count,
-               {&all, 1},
-               packed + panels().offset(0, panel),
-               panels().pitch(panel),
-               output + columns.first * 4});
+      kernel_({.input = input,
+               .rows = rows,
+               .columns = columns.count,
+               .stretches = {&all, 1},
+               .weights = packed + panels().offset(0, panel),
+               .pitch = panels().pitch(panel),
+               .output = output + columns.first * 4,
+               .lookahead = &lookahead});
     }
   }
 
@@ -43,10 +46,11 @@ class AttentionJob final : public Job {
   AttentionJob(const Node& node, const Binding& binding)
       : anchor_(*node.as<Attention>()),
         kernels_(binding.machine.kernels),
+        key_rows_(anchor_.key.formula, anchor_.key.shape, binding),
         query_(anchor_.query.formula, anchor_.query.shape, binding),
         score_(anchor_.score.formula, anchor_.score.shape, binding),
         epilogue_(node.epilogue, node.domain, binding),
-        keys_(anchor_.key, binding),
+        keys_(Packer::arrange(anchor_.key, {}), binding),
         values_(anchor_.value, binding),
         heads_(binding(node.domain[0])),
         queries_(binding(node.domain[1]), parts(binding), 6) {}
@@ -62,9 +66,13 @@ class AttentionJob final : public Job {
       values_.pack(head, values, context);
     }
     const Range all = queries_[task % queries_.parts];
+    Lookahead lookahead;
+    if (task + 1 < tasks()) look_ahead(task + 1, lookahead, context);
+    lookahead.pace(all.count * (keys_.panels().count + values_.panels().count));
     const Cut blocks(all.count, divide_up(all.count, block_rows), 6);
     for (int64_t block = 0; block < blocks.parts; ++block) {
-      attend({head * queries_.extent + all.first + blocks[block].first, blocks[block].count}, keys, values, context);
+      attend({head * queries_.extent + all.first + blocks[block].first, blocks[block].count}, keys, values, lookahead,
+             context);
     }
   }
 
@@ -77,7 +85,19 @@ class AttentionJob final : public Job {
     return std::min(divide_up(4 * binding.threads, heads_), query_.rows() / heads_ / 24);
   }
 
-  void attend(Range rows, const std::byte* keys, const std::byte* values, Context context) const {
+  void look_ahead(int64_t task, Lookahead& lookahead, Context& context) const {
+    const int64_t head = task / queries_.parts;
+    const auto add = [&](const Program& program, Range rows) {
+      const Strip strip{head * (program.rows() / heads_) + rows.first, rows.count};
+      program.look_ahead({{&strip, 1}, {0, program.columns()}}, lookahead, context);
+    };
+    add(query_, queries_[task % queries_.parts]);
+    if (task % queries_.parts != 0) return;
+    add(key_rows_, {0, key_rows_.rows() / heads_});
+    add(values_.program(), {0, key_rows_.rows() / heads_});
+  }
+
+  void attend(Range rows, const std::byte* keys, const std::byte* values, Lookahead& lookahead, Context context) const {
     const auto take = [&](const Program& program) {
       const int64_t pitch = round_up(program.columns() * 4, 64);
       const Matrix matrix{context.scratch.take(rows.count * pitch), pitch};
@@ -87,17 +107,17 @@ class AttentionJob final : public Job {
     const auto [scores, score_rows] = take(score_);
     const auto [sums, sum_rows] = take(epilogue_);
     query_.run(rows, {0, query_.columns()}, queries, context);
-    keys_.multiply(query_rows, rows.count, keys, score_rows);
+    keys_.multiply(query_rows, rows.count, keys, score_rows, lookahead);
     score_.run(rows, {0, score_.columns()}, scores, context);
     kernels_.normalize(anchor_.zero_undefined_rows ? RowFunction::softmax_or_zero : RowFunction::softmax,
                        score_rows.row<float>(0), rows.count, score_.columns(), scores.pitch / 4, 0);
-    values_.multiply(score_rows, rows.count, values, sum_rows);
+    values_.multiply(score_rows, rows.count, values, sum_rows, lookahead);
     epilogue_.run(rows, {0, epilogue_.columns()}, sums, context);
   }
 
   const Attention& anchor_;
   const Kernels& kernels_;
-  Program query_, score_, epilogue_;
+  Program key_rows_, query_, score_, epilogue_;
   Factor keys_, values_;
   int64_t heads_;
   Cut queries_;
@@ -108,7 +128,7 @@ class AttentionJob final : public Job {
 Step attention_step(const Node& original, const Loading& /*loading*/) {
   Node node = original;
   Attention& attention = *node.as<Attention>();
-  attention.key = Packer::arrange(attention.key, {});
+
   attention.value = Packer::arrange(attention.value, {});
   return step_of<AttentionJob>("fused attention", node);
 }

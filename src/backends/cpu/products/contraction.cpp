@@ -8,19 +8,6 @@
 namespace marquet::core::cpu {
 namespace {
 
-// A window of one point reads a view of the input, which then has the shape of the output.
-Node without_idle_strides(Node node) {
-  Contraction& contraction = *node.as<Contraction>();
-  const int rank = contraction.spatial_rank();
-  if (product(part_of(contraction.weights.shape, 2, 2 + rank)) != 1) return node;
-  Operand& input = contraction.input;
-  std::copy_n(node.domain.begin() + 2, rank, input.shape.begin() + 2);
-  Index point = axes_of(input.shape);
-  for (int n = 0; n < rank; ++n) point[2 + n] = point[2 + n] * std::exchange(contraction.strides[n], 1);
-  input.formula = substitute(input.formula, point);
-  return node;
-}
-
 // Makes a column of every output of every group, where groups have one channel. Small integers are exact as floats.
 Node with_groups_as_columns(Node node) {
   Contraction& contraction = *node.as<Contraction>();
@@ -44,6 +31,37 @@ Node with_groups_as_columns(Node node) {
   return node;
 }
 
+// With few outputs, several neighbouring points share a vector: their windows become one that is a little wider.
+Node with_points_as_columns(Node node, const Loading& loading) {
+  Contraction& contraction = *node.as<Contraction>();
+  if (contraction.spatial_rank() == 0 || contraction.dilations.back() != 1 || !loading.is_constant(contraction.weights))
+    return node;
+  const size_t last = node.domain.size() - 1;
+  Shape& shape = contraction.weights.shape;
+  const int64_t outputs = shape[1].constant(), taps = shape[last - 1].constant(), stride = contraction.strides.back();
+  const Expr length = node.domain[last - 1];
+  const int64_t points = loading.example.machine.kernels.lanes / outputs, wide_taps = taps + (points - 1) * stride;
+  if (points < 2 || points * taps < 2 * wide_taps || loading.example(length) < 4 * points) return node;
+
+  contraction.strides.back() *= points;
+  shape[1] = node.domain[last] = points * outputs;
+  shape[last - 1] = wide_taps;
+  node.domain[last - 1] = ceil_div(length, points);
+  Index weight = axes_of(shape), output = axes_of(node.domain);
+  weight[last - 1] = weight[last - 1] - weight[1] / outputs * stride;
+  weight[1] = weight[1] % outputs;
+  output[last - 1] = output[last - 1] * points + output[last] / outputs;
+  output[last] = output[last] % outputs;
+
+  FormulaWriter weights, epilogue;
+  const Guards is_tap{{weight[last - 1], taps}};
+  const Scalar value = weights.splice(contraction.weights.formula, &weight, is_tap)[0];
+  contraction.weights.formula = weights.finish(select(weights.inside(is_tap), value, 0.0));
+  epilogue.splice(node.epilogue, &output, {{output[last - 1], length}});
+  node.epilogue = epilogue.finish();
+  return node;
+}
+
 Step byte_step(const Node& node, bool fills_tiles, const Loading& loading) {
   const Machine& machine = loading.example.machine;
   const Contraction& contraction = *node.as<Contraction>();
@@ -51,13 +69,34 @@ Step byte_step(const Node& node, bool fills_tiles, const Loading& loading) {
   const bool flips_sign = contraction.input.type() != wanted;
   if (!machine.has_byte_dot || contraction.weights.type() != i8 ||
       (flips_sign && !loading.is_constant(contraction.weights))) {
-    return direct_step(node, {Multiplier::i16_pairs, i16, i16}, false, loading);
+    return direct_step(node, {Multiplier::i16_pairs, i16, i16}, loading);
   }
-  return direct_step(node, {fills_tiles ? Multiplier::byte_tiles : Multiplier::byte_quads, wanted, i8}, flips_sign,
-                     loading);
+  return direct_step(node, {fills_tiles ? Multiplier::byte_tiles : Multiplier::byte_quads, wanted, i8}, loading);
 }
 
 }  // namespace
+
+Node without_idle_strides(Node node) {
+  Contraction& contraction = *node.as<Contraction>();
+  const int rank = contraction.spatial_rank();
+  if (product(part_of(contraction.weights.shape, 2, 2 + rank)) != 1) return node;
+  Operand& input = contraction.input;
+  std::copy_n(node.domain.begin() + 2, rank, input.shape.begin() + 2);
+  Index point = axes_of(input.shape);
+  for (int n = 0; n < rank; ++n) point[2 + n] = point[2 + n] * std::exchange(contraction.strides[n], 1);
+  input.formula = substitute(input.formula, point);
+  return node;
+}
+
+std::optional<Node> as_depthwise(const Node& node, const Loading& loading) {
+  const Shape& weights = node.as<Contraction>()->weights.shape;
+  const Expr each_group = product(part_of(weights, 1, weights.size()));
+  const bool is_exact = size_of(node.as<Contraction>()->input.type()) > 1 || always_at_most(each_group, 256);
+  if (weights.back() != 1 || !each_group.is_constant() || !is_exact || loading.example(weights[0]) == 1 ||
+      !always_at_most(weights[1], 7))
+    return {};
+  return with_groups_as_columns(node);
+}
 
 Step contraction_step(const Node& original, const Loading& loading) {
   const Machine& machine = loading.example.machine;
@@ -74,11 +113,8 @@ Step contraction_step(const Node& original, const Loading& loading) {
     simplify_loops(reduction, loading.example.symbols);
     return reduce_step(reduction, loading);
   }
-  const bool has_fixed_window = product(part_of(contraction.weights.shape, 1, weights.size())).is_constant();
-  if (contraction.input.shape.back() == 1 && has_fixed_window && weights[0] > 1 && weights[1] < 8 &&
-      (!has_bytes || depth <= 256)) {
-    return direct_step(with_groups_as_columns(node), {Multiplier::per_lane}, false, loading);
-  }
+  if (const std::optional<Node> depthwise = as_depthwise(node, loading))
+    return direct_step(*depthwise, {Multiplier::per_lane}, loading);
   const bool fills_tiles = machine.has_amx && depth >= 24;
   if (has_bytes) return byte_step(node, fills_tiles, loading);
 
@@ -86,7 +122,7 @@ Step contraction_step(const Node& original, const Loading& loading) {
   const int64_t side = may_use_bf16 ? 0 : winograd_side(node, loading);
   if (side > 0) return winograd_step(node, side, loading);
   const Factors narrow{fills_tiles ? Multiplier::bf16_tiles : Multiplier::bf16_pairs, bf16, bf16};
-  return direct_step(node, may_use_bf16 ? narrow : Factors{}, false, loading);
+  return direct_step(with_points_as_columns(node, loading), may_use_bf16 ? narrow : Factors{}, loading);
 }
 
 }  // namespace marquet::core::cpu

@@ -12,13 +12,19 @@ class Trail {
  public:
   explicit Trail(const Formula& formula)
       : code_(formula.code),
+        results_(formula.results),
         at_(static_cast<int>(std::ranges::find(code_, Op::result, &Instruction::op) - code_.begin())) {}
 
   int at() const { return at_; }
 
+  // `skipped` is passed over among the readers.
   const Instruction* reader() const {
-    const auto reads = [&](const Instruction& step) { return std::ranges::count(step.arguments, at_) > 0; };
-    return std::ranges::count_if(code_, reads) == 1 ? &*std::ranges::find_if(code_, reads) : nullptr;
+    const auto reads = [&](const Instruction& step) {
+      return &step != skipped && std::ranges::count(step.arguments, at_) > 0;
+    };
+    return std::ranges::count_if(code_, reads) == 1 && std::ranges::count(results_, at_) == 0
+               ? &*std::ranges::find_if(code_, reads)
+               : nullptr;
   }
 
   // If the reader is `op` and its other argument is acceptable, moves on to the reader and returns that argument.
@@ -32,10 +38,46 @@ class Trail {
     return other;
   }
 
+  const Instruction* skipped = nullptr;
+
  private:
   const std::vector<Instruction>& code_;
+  const std::vector<int>& results_;
   int at_;
 };
+
+bool is_number(const Instruction& step) { return step.op == Op::constant && !std::isnan(step.real); }
+
+float take_number(Trail& trail, Op op, float otherwise) {
+  const std::optional number = trail.take(op, is_number);
+  return number ? static_cast<float>(number->real) : otherwise;
+}
+
+void take_clamp(Trail& trail, Finish& finish) {
+  const int start = trail.at();
+  finish.low = take_number(trail, Op::maximum, -HUGE_VALF);
+  finish.high = take_number(trail, Op::minimum, HUGE_VALF);
+  finish.clamps = trail.at() != start;
+}
+
+// Returns where x * clamp(x * slope + intercept) ends, if the trail is at its x.
+std::optional<Trail> take_gate(const Formula& formula, Trail trail, Finish& finish) {
+  const int x = trail.at();
+  const auto last = std::ranges::find_if(formula.code.rbegin(), formula.code.rend(), [&](const Instruction& step) {
+    return std::ranges::count(step.arguments, x) > 0;
+  });
+  if (last == formula.code.rend()) return {};
+  trail.skipped = &*last;
+  Finish gate{
+      .is_gated = true, .slope = take_number(trail, Op::multiply, 1), .intercept = take_number(trail, Op::add, -0.0F)};
+  take_clamp(trail, gate);
+  trail.skipped = nullptr;
+  if (!gate.clamps || trail.reader() != &*last ||
+      !trail.take(Op::multiply, [&](const Instruction& step) { return &step == &formula.code[x]; }))
+    return {};
+  finish = gate;
+  return trail;
+}
 
 }  // namespace
 
@@ -63,41 +105,48 @@ EpilogueParts::EpilogueParts(const Formula& epilogue, const Shape& domain, std::
   const auto is_bias = [&](const Instruction& step) {
     return is_row(step) && (step.index[0].axes() & ~group_and_column) == 0;
   };
-  const auto is_number = [](const Instruction& step) { return step.op == Op::constant && !std::isnan(step.real); };
 
-  Trail trail(epilogue);
-  const int start = trail.at();
-  bias = trail.take(Op::add, is_bias);
-  residual = trail.take(Op::add, is_row);
-  const std::optional low = trail.take(Op::maximum, is_number), high = trail.take(Op::minimum, is_number);
-  clamp = {.clamps = low || high,
-           .low = low ? static_cast<float>(low->real) : -HUGE_VALF,
-           .high = high ? static_cast<float>(high->real) : HUGE_VALF};
+  Trail sum(epilogue);
+  const int start = sum.at();
+  bias = sum.take(Op::add, is_bias);
+  residual = sum.take(Op::add, is_row);
+  const std::optional<Trail> gated = take_gate(epilogue, sum, clamp);
+  if (!gated) take_clamp(sum, clamp);
+  const Trail& trail = gated ? *gated : sum;
 
   const Instruction* const last = trail.reader();
-  if (last != nullptr && std::ranges::count(epilogue.code, Op::store, &Instruction::op) == 1 &&
-      is_plain(*last, domain, f32, types)) {
-    store = *last;
+  const int64_t stores = std::ranges::count(epilogue.code, Op::store, &Instruction::op);
+  if (last != nullptr && stores == 1 && is_plain(*last, domain, f32, types)) store = *last;
+  if (store || epilogue.results == std::vector{trail.at()}) {
+    rest.reset();
   } else if (trail.at() != start) {
-    rest.code[trail.at()] = epilogue.code[start];
-    rest = rewritten(rest, [](FormulaWriter&, const Instruction&) { return std::optional<Scalar>(); });
+    rest->code[trail.at()] = epilogue.code[start];
+    rest = rewritten(*rest, [](FormulaWriter&, const Instruction&) { return std::optional<Scalar>(); });
   }
 }
 
-Epilogue::Epilogue(const EpilogueParts& parts, const Binding& binding) : clamp_(parts.clamp) {
+Epilogue::Epilogue(const EpilogueParts& parts, const Binding& binding)
+    : clamp_(parts.clamp),
+      is_large_(element_count(binding(parts.domain)) * 8 > binding.machine.level2_bytes * binding.threads) {
   if (parts.bias) bias_ = plain_access(*parts.bias, parts.domain, binding);
   if (parts.residual) residual_ = plain_access(*parts.residual, parts.domain, binding);
   if (parts.store) store_ = plain_access(*parts.store, parts.domain, binding);
-  if (!parts.store) rest_.emplace(parts.rest, parts.domain, binding);
+  if (parts.rest) rest_.emplace(*parts.rest, parts.domain, binding);
+}
+
+void Epilogue::look_ahead(const Tile& tile, Lookahead& lookahead, Context& context) const {
+  if (!is_large_) return;
+  if (rest_) rest_->look_ahead(tile, lookahead, context);
 }
 
 void Epilogue::direct(Product& product, const Tile& tile, Context& context) const {
   const Chunk chunk{tile, product.rows};
   const Strip first{tile.strips[0].row, 1};
-  product.finish = clamp_;
+  if (clamp_.clamps) product.finish = clamp_;
   if (bias_) product.finish.bias = bias_->rows({{{&first, 1}, tile.columns}, 1}, {}, context).row<std::byte>(0);
   if (residual_) product.finish.residual = residual_->rows(chunk, {}, context);
   if (store_) product.output = store_->rows(chunk, {}, context);
+  product.prefetches_finish = is_large_;
 }
 
 }  // namespace marquet::core::cpu

@@ -16,7 +16,7 @@ struct EpilogueParts {
   Shape domain;
   std::optional<Instruction> bias, residual, store;  // There is a store only if nothing else is left.
   Finish clamp;
-  Formula rest;
+  std::optional<Formula> rest;
 };
 
 class Epilogue {
@@ -28,11 +28,14 @@ class Epilogue {
   void run_rest(const Tile& tile, Matrix sums, const Context& context) const {
     if (rest_) rest_->run(tile, {&sums, 1}, context);
   }
+  void look_ahead(const Tile& tile, Lookahead& lookahead, Context& context) const;
+  bool stores() const { return store_.has_value(); }
   bool has_rest() const { return rest_.has_value(); }
 
  private:
   std::optional<Access> bias_, residual_, store_;
   Finish clamp_;
+  bool is_large_;  // Whether its tensors are unlikely to be in a core's own cache.
   std::optional<Program> rest_;
 };
 

@@ -24,6 +24,9 @@ struct Panels {
   Panels(int64_t columns, int64_t depth, const Kernels& kernels);
 
   Range operator[](int64_t panel) const { return {panel * width, std::min(width, columns - panel * width)}; }
+  Range columns_of(Range panels) const {
+    return {panels.first * width, (*this)[panels.end() - 1].end() - panels.first * width};
+  }
   int64_t pitch(int64_t panel) const { return round_up((*this)[panel].count, lanes) * 4; }
   int64_t group_bytes() const { return round_up(columns, lanes) * depth * 4; }
   int64_t offset(int64_t group, int64_t panel) const { return group * group_bytes() + panel * width * depth * 4; }
@@ -39,6 +42,7 @@ class Packer {
   Packer(const Operand& arranged, const Factors& factors, const Binding& binding);
 
   const Panels& panels() const { return panels_; }
+  const Program& program() const { return program_; }
   void pack(int64_t group, int64_t panel, std::byte* to, Context context) const;
 
  private:

@@ -29,28 +29,77 @@ Patch::Patch(const Operand& input, const Form& form, const Tiling& tiling, const
     pitches_[0] *= binding(input.shape[2]);
   }
   bytes_ = pitches_[0] * room_[0];
+  for (int axis = 0; axis < rank; ++axis) steps_[axis] = pitches_[axis] * slides_[axis].stride;
+}
+
+std::vector<Stretch> Patch::taps() const {
+  Box taps{static_cast<int>(slides_.size())};
+  Coordinates pitches{};
+  for (int axis = 0; axis < taps.rank; ++axis) {
+    taps.size[axis] = slides_[axis].taps;
+    pitches[axis] = pitches_[axis] * slides_[axis].dilation;
+  }
+  Scratch scratch = Scratch::of_this_thread();
+  std::vector<Stretch> stretches;
+  for (const int64_t offset : std::span(taps.offsets(pitches, scratch), taps.points()))
+    stretches.push_back({offset, offset + 4});
+  return stretches;
+}
+
+std::vector<Stretch> Patch::window(int64_t channels) const {
+  const std::vector<Stretch> starts = taps();
+  const int64_t length = form_.is_planar ? 4 : round_up(channels * channel_pitch_, 4);
+  std::vector<Stretch> stretches;
+  for (int64_t plane = 0; plane < (form_.is_planar ? channels : 1); ++plane) {
+    for (const Stretch& tap : starts) {
+      const int64_t first = plane * channel_pitch_ + tap.first;
+      if (stretches.empty() || stretches.back().last != first) stretches.push_back({first, first});
+      stretches.back().last += length;
+    }
+  }
+  return stretches;
+}
+
+Box Patch::inputs_of(const Box& outputs) const {
+  Box box{outputs.rank};
+  for (int axis = 0; axis < box.rank; ++axis) {
+    box.first[axis] = outputs.first[axis] * slides_[axis].stride;
+    box.size[axis] = slides_[axis].reach(outputs.size[axis]);
+  }
+  return box;
+}
+
+Box Patch::clipped(Box inputs) const {
+  for (int axis = 0; axis < inputs.rank; ++axis)
+    inputs.size[axis] = std::min(inputs.size[axis], extents_[axis] - inputs.first[axis]);
+  return inputs;
+}
+
+Tile Patch::tile_of(int64_t group, const Box& inputs, Range channels, Scratch& scratch) const {
+  if (!form_.is_planar) return {inputs.strips(group, extents_, room_, scratch), channels};
+  const Box lines{inputs.rank, with_channels(inputs.first, 0), with_channels(inputs.size, channels.count)};
+  return {lines.strips(group, with_channels(extents_, channels.count), with_channels(room_, channels.count), scratch),
+          {inputs.first[inputs.rank - 1], inputs.size[inputs.rank - 1]}};
 }
 
 void Patch::compute(int64_t group, const Box& outputs, Range channels, std::byte* to, Context context) const {
-  Box box{outputs.rank};
-  bool has_gaps = form_.pads_with_zeros && !form_.is_planar && channels.count * channel_pitch_ < form_.point_bytes;
-  for (int axis = 0; axis < box.rank; ++axis) {
-    const int64_t wanted = slides_[axis].reach(outputs.size[axis]);
-    box.first[axis] = outputs.first[axis] * slides_[axis].stride;
-    box.size[axis] = std::min(wanted, extents_[axis] - box.first[axis]);
-    has_gaps |= box.size[axis] < wanted;
+  const Box wanted = inputs_of(outputs), box = clipped(wanted);
+  const int64_t used = channels.count * channel_pitch_, pitch = form_.point_bytes;
+  // Stale bits in spare lanes could be NaN, or subnormal and therefore slow.
+  const bool has_spare_lanes = !form_.is_planar && used < pitch && used % 64 != 0;
+  if (box.size != wanted.size || (has_spare_lanes && (pitch <= 64 || pitch % 64 != 0))) {
+    std::memset(to, 0, bytes_);
+  } else if (has_spare_lanes) {
+    for (int64_t at = used / 64 * 64; at < bytes_; at += pitch) std::memset(to + at, 0, 64);
   }
-  if (has_gaps) std::memset(to, 0, bytes_);
-  if (!form_.is_planar) {
-    const Matrix matrix{to, form_.point_bytes};
-    return program_.run({box.strips(group, extents_, room_, context.scratch), channels}, {&matrix, 1}, context);
-  }
-  const int last = box.rank - 1;
-  const Box lines{box.rank, with_channels(box.first, 0), with_channels(box.size, channels.count)};
-  const std::span strips = lines.strips(group, with_channels(extents_, channels.count),
-                                        with_channels(room_, channels.count), context.scratch);
-  const Matrix matrix{to, room_[last] * pitches_[last]};
-  program_.run({strips, {box.first[last], box.size[last]}}, {&matrix, 1}, context);
+  const Matrix matrix{to, form_.is_planar ? room_[box.rank - 1] * pitches_[box.rank - 1] : form_.point_bytes};
+  const Tile tile = tile_of(group, box, channels, context.scratch);
+  program_.run(tile, {&matrix, 1}, context);
+}
+
+void Patch::look_ahead(int64_t group, const Box& outputs, Range channels, Lookahead& lookahead,
+                       Context& context) const {
+  program_.look_ahead(tile_of(group, clipped(inputs_of(outputs)), channels, context.scratch), lookahead, context);
 }
 
 }  // namespace marquet::core::cpu

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "backends/cpu/formula/locator.hpp"
+
 namespace marquet::core::cpu {
 namespace {
 
@@ -88,9 +90,8 @@ const int64_t* Box::offsets(const Coordinates& pitches, Scratch& scratch) const 
   auto* const table = scratch.take<int64_t>(points());
   int64_t* next = table;
   const int64_t length = size[rank - 1], step = pitches[rank - 1];
-  for_each_line(pitches, pitches, [&](int64_t offset, int64_t /*same*/) {
-    for (int64_t n = 0; n < length; ++n, offset += step) *next++ = offset;
-  });
+  for_each_line(pitches, pitches,
+                [&](int64_t offset, int64_t /*same*/) { next = count_up(offset, step, length, next); });
   return table;
 }
 
@@ -113,12 +114,15 @@ std::span<const Strip> Box::strips(int64_t group, const Coordinates& extents, co
 }
 
 Tiling::Tiling(std::vector<Slide> slides, const Workload& workload, const Binding& binding)
-    : slides_(std::move(slides)), panels_(workload.panels, 1), groups_(workload.groups) {
+    : slides_(std::move(slides)),
+      panels_(workload.panels, 1),
+      groups_(workload.groups),
+      shares_input_(workload.shares_input) {
   std::vector<Cut> cuts;
   for (const Slide& slide : slides_) cuts.emplace_back(slide.outputs, 1, slide.unit);
   double best = HUGE_VAL;
   do {
-    for (const int64_t parts : {int64_t{1}, workload.panels}) {
+    for (const int64_t parts : {int64_t{1}, workload.keeps_panels_together ? 1 : workload.panels}) {
       const double cycles = estimate(cuts, parts, slides_, workload, binding);
       if (cycles >= best) continue;
       best = cycles;
@@ -131,6 +135,11 @@ Tiling::Tiling(std::vector<Slide> slides, const Workload& workload, const Bindin
     room_[axis] = round_up(cuts_[axis].largest(), cuts_[axis].unit);
     extents_[axis] = cuts_[axis].extent;
   }
+}
+
+std::optional<Tiling::Piece> Tiling::next_box(int64_t task) const {
+  if (task + 1 == tasks() || (shares_input_ && (task + 1) % panels_.parts != 0)) return {};
+  return (*this)[task + 1];
 }
 
 Tiling::Piece Tiling::operator[](int64_t task) const {

@@ -60,6 +60,7 @@ struct Workload {
   int64_t weight_bytes;
   int64_t fewest_points;     // With fewer in a box, the kernel waits for weights.
   bool shares_input = true;  // Among panels.
+  bool keeps_panels_together = false;
 };
 
 // Cuts a contraction into tasks, each a box of output points and some panels, to suit the caches and the threads.
@@ -77,6 +78,8 @@ class Tiling {
   const std::vector<Slide>& slides() const { return slides_; }
   int64_t tasks() const { return groups_ * boxes_ * panels_.parts; }
   Piece operator[](int64_t task) const;
+  // The next task, if it reads other input. The same thread is likely to run it.
+  std::optional<Piece> next_box(int64_t task) const;
   // The size of the largest box, in whole units.
   const Coordinates& room() const { return room_; }
   const Coordinates& extents() const { return extents_; }
@@ -86,6 +89,7 @@ class Tiling {
   std::vector<Cut> cuts_;
   Cut panels_;
   int64_t groups_, boxes_ = 1;
+  bool shares_input_;
   Coordinates room_{}, extents_{};
 };
 

@@ -27,7 +27,7 @@ class WinogradJob final : public Job {
         channels_(binding(input().shape.back())),
         point_bytes_(round_up(channels_, kernels_.lanes) * 4),
         tiling_(slides(binding), workload(binding), binding),
-        patch_(input(), {f32, point_bytes_, false, false}, tiling_, binding),
+        patch_(input(), {f32, point_bytes_}, tiling_, binding),
         epilogue_(winograd.node.epilogue, winograd.node.domain, binding),
         rank_(static_cast<int>(tiling_.slides().size())) {
     Coordinates room = tiles_read({rank_, {}, tiling_.room()}).size;
@@ -59,9 +59,17 @@ class WinogradJob final : public Job {
     Box tiles = piece.box;
     for (const int axis : {rank_ - 2, rank_ - 1}) tiles.size[axis] = divide_up(tiles.size[axis], winograd_.side);
     const Rows input{transformed, tiles.offsets(tile_steps_, context.scratch)};
+    Lookahead lookahead;
+    epilogue_.look_ahead({piece.box.strips(piece.group, tiling_.extents(), piece.box.size, context.scratch),
+                          panels_.columns_of(piece.panels)},
+                         lookahead, context);
+    if (const std::optional next = tiling_.next_box(task))
+      patch_.look_ahead(next->group, next->box, {0, channels_}, lookahead, context);
+    lookahead.pace(tiles.points() * winograd_.points() * piece.panels.count);
     for (int64_t panel = piece.panels.first; panel < piece.panels.end(); ++panel) {
       Context inner = context;
-      finish(piece, tiles, panel, multiply(input, tiles.points(), piece.group, panel, inner.scratch), inner);
+      const Matrix planes = multiply(input, tiles.points(), piece.group, panel, lookahead, inner.scratch);
+      finish(piece, tiles, panel, planes, inner);
     }
   }
 
@@ -115,12 +123,14 @@ class WinogradJob final : public Job {
   }
 
   // Gives a plane of sums for each point of a tile.
-  Matrix multiply(Rows input, int64_t tiles, int64_t group, int64_t panel, Scratch& scratch) const {
+  Matrix multiply(Rows input, int64_t tiles, int64_t group, int64_t panel, Lookahead& lookahead,
+                  Scratch& scratch) const {
     const int64_t pitch = panels_.pitch(panel), plane = staggered(tiles * pitch);
     const size_t weight_bytes = panels_.depth / winograd_.points() * pitch;
     const Rows sums{scratch.take(winograd_.points() * plane), even_offsets(tiles, pitch, scratch)};
     const ProductKernel kernel = kernels_.product(Multiplier::f32);
     Product product{input, tiles, pitch / 4, stretches_, winograd_.packed + panels_.offset(group, panel), pitch, sums};
+    product.lookahead = &lookahead;
     for (int64_t point = 0; point < winograd_.points(); ++point) {
       const bool is_last = point + 1 == winograd_.points() && panel + 1 == panels_.count;
       product.upcoming = {is_last ? winograd_.packed : product.weights + weight_bytes, weight_bytes};
@@ -187,15 +197,15 @@ int64_t winograd_side(const Node& node, const Loading& loading) {
   const int64_t images = loading.example(product(node.domain)) / weights[0] / weights[1] / width / height;
   // In cycles. Weights come from memory at a few bytes for each, which can hide behind the products only in part.
   const auto cost = [&](int64_t tiles, int64_t points, int64_t transform) {
-    const auto products =
-        static_cast<double>(tiles * (points * outputs * (depth / 2 + 2) + transform * (inputs + outputs)));
+    const auto products = static_cast<double>(
+        tiles * (points * outputs * (depth / 2 + 2) + transform * (inputs * depth / weights.back() + outputs)));
     return std::hypot(products, static_cast<double>(points * depth * outputs * lanes * 4) / 6);
   };
   int64_t best = 0;
   double least = cost(images * height * width, 9, 0) * 0.9;
   for (const int64_t side : {2, 4}) {
     const int64_t points = (side + 2) * (side + 2);
-    const double cycles = cost(images * divide_up(height, side) * divide_up(width, side), points, points * 3);
+    const double cycles = cost(images * divide_up(height, side) * divide_up(width, side), points, points * 4);
     if (cycles < least) least = cycles, best = side;
   }
   return best;
@@ -209,14 +219,15 @@ Step winograd_step(const Node& node, int64_t side, const Loading& loading) {
   const Packer packer(Packer::arrange(taps_first, {}), {}, loading.example);
   const int64_t depth = packer.panels().depth / 9, groups = weights.shape[0].constant();
   const Panels panels(packer.panels().columns, depth * (side + 2) * (side + 2), kernels);
-  std::byte* const packed = loading.store.take(groups * panels.group_bytes());
-  for_each_panel(groups, panels, loading, [&](int64_t group, int64_t panel, Context context) {
-    const int64_t plane = depth * panels.pitch(panel);
-    std::byte* const taps = context.scratch.take(9 * plane);
-    packer.pack(group, panel, taps, context);
-    kernels.winograd_weights(side)({taps, 3 * plane, plane},
-                                   {packed + panels.offset(group, panel), (side + 2) * plane, plane},
-                                   plane / 4 / kernels.lanes);
+  const std::byte* const packed = loading.keep(groups * panels.group_bytes(), [&](std::byte* to) {
+    for_each_panel(groups, panels, loading, [&](int64_t group, int64_t panel, Context context) {
+      const int64_t plane = depth * panels.pitch(panel);
+      std::byte* const taps = context.scratch.take(9 * plane);
+      packer.pack(group, panel, taps, context);
+      kernels.winograd_weights(side)({taps, 3 * plane, plane},
+                                     {to + panels.offset(group, panel), (side + 2) * plane, plane},
+                                     plane / 4 / kernels.lanes);
+    });
   });
 
   const auto winograd = std::make_shared<Winograd>(Winograd{node, side, panels, packed});

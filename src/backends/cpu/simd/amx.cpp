@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/simd/lookahead.hpp"
+
 namespace marquet::core::cpu {
 namespace {
 
@@ -64,6 +66,7 @@ void multiply(const Product& product) {
   int64_t prefetched = 0;
 
   for (int64_t row = 0; row < product.rows; row += 2 * amx_rows) {
+    if (product.lookahead != nullptr) product.lookahead->advance(2 * amx_rows);
     for (int64_t column = 0; column < product.columns; column += 32) {
       const bool tall = row + amx_rows < product.rows, wide = column + 16 < product.columns;
       std::byte* const upper = product.output.row<std::byte>(row) + column * 4;

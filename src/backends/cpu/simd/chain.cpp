@@ -118,22 +118,7 @@ HWY_NOINLINE void apply_function(ChainStep::Action action, Vector* x, const Vect
 }
 
 HWY_NOINLINE void apply_function(ChainStep::Action action, Vector* x) {
-  switch (action) {
-    case ChainStep::exp:
-      EACH x[i] = exp(x[i]);
-      break;
-    case ChainStep::tanh:
-      EACH x[i] = tanh(x[i]);
-      break;
-    case ChainStep::erf:
-      EACH x[i] = erf(x[i]);
-      break;
-    case ChainStep::sigmoid:
-      EACH x[i] = sigmoid(x[i]);
-      break;
-    default:
-      for (int i = 0; i < block; ++i) x[i] = rare_function(action, x[i]);
-  }
+  for (int i = 0; i < block; ++i) x[i] = rare_function(action, x[i]);
 }
 
 // The elements that the register stands for.
@@ -365,6 +350,21 @@ HWY_INLINE void transform(ChainStep::Action action, Vector (&x)[block]) {
       break;
     case ChainStep::round_bf16:
       EACH x[i] = round_bf16(x[i]);
+      break;
+    case ChainStep::exp:
+      EACH x[i] = exp(x[i]);
+      break;
+    case ChainStep::tanh:
+      EACH x[i] = tanh(x[i]);
+      break;
+    case ChainStep::erf:
+      EACH x[i] = erf(x[i]);
+      break;
+    case ChainStep::sigmoid:
+      EACH x[i] = sigmoid(x[i]);
+      break;
+    case ChainStep::swish:
+      EACH x[i] *= sigmoid(x[i]);
       break;
     default: {
       Vector copy[block];  // Passing `x` itself would keep it in memory.

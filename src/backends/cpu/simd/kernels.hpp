@@ -52,7 +52,7 @@ struct ChainStep {
     // Keeps the register where slot 0 is not zero, and takes the operand elsewhere.
     select,
     // Functions of floats.
-    exp, expm1, log, log1p, sin, cos, tan, tanh, erf, sigmoid,
+    exp, expm1, log, log1p, sin, cos, tan, tanh, erf, sigmoid, swish,
   };
   // clang-format on
   Fetch fetch;
@@ -91,9 +91,12 @@ struct Stretch {
 struct Finish {
   const std::byte* bias = nullptr;  // Of the type of the sums. The rest is for floats only.
   Rows residual = {};
-  bool clamps = false;
-  float low = 0, high = 0;
+  // The sum x becomes clamp(x), or x * clamp(x * slope + intercept) if it is gated.
+  bool clamps = false, is_gated = false;
+  float low = 0, high = 0, slope = 0, intercept = 0;
 };
+
+class Lookahead;
 
 // Rows of input times one panel of weights, which is at most `panel_vectors` wide and is read in whole vectors.
 struct Product {
@@ -106,6 +109,8 @@ struct Product {
   Rows earlier = {};  // Partial sums to add.
   Finish finish = {};
   std::span<const std::byte> upcoming = {};  // Weights to bring into the cache meanwhile.
+  Lookahead* lookahead = nullptr;
+  bool prefetches_finish = false;  // Whether to ask for the rows of output and residual before computing them.
 };
 using ProductKernel = void (*)(const Product&);
 

@@ -8,6 +8,7 @@
 
 #include <utility>
 
+#include "backends/cpu/simd/lookahead.hpp"
 #include "backends/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -33,7 +34,7 @@ HWY_INLINE Vector load_part(const float* row, int vector, int64_t last_lanes) {
 template <class Lane, int rows, int vectors>
 HWY_INLINE void finish_block(const Product& product, int64_t first, Vector (&sums)[rows][vectors]) {
   const int64_t last_lanes = product.columns - (vectors - 1) * lanes;
-  const Finish finish = product.finish;
+  const Finish& finish = product.finish;
   if (const Rows earlier = product.earlier; earlier.base != nullptr) {
     EACH_SUM sums[r][v] = Lane::add(sums[r][v], load_part<vectors>(earlier.row<float>(first + r), v, last_lanes));
   }
@@ -44,12 +45,18 @@ HWY_INLINE void finish_block(const Product& product, int64_t first, Vector (&sum
     if (finish.residual.base != nullptr) {
       EACH_SUM sums[r][v] += load_part<vectors>(finish.residual.row<float>(first + r), v, last_lanes);
     }
-    if (finish.clamps) EACH_SUM sums[r][v] = at_most(at_least(sums[r][v], splat(finish.low)), splat(finish.high));
+    const auto clamp = [&](Vector x) HWY_ATTR { return at_most(at_least(x, splat(finish.low)), splat(finish.high)); };
+    if (finish.is_gated) {
+      EACH_SUM sums[r][v] *= clamp(sums[r][v] * splat(finish.slope) + splat(finish.intercept));
+    } else if (finish.clamps) {
+      EACH_SUM sums[r][v] = clamp(sums[r][v]);
+    }
   }
+  const Rows output = product.output;
   MARQUET_UNROLL for (int r = 0; r < rows; ++r) {
-    auto* const output = product.output.row<float>(first + r);
-    MARQUET_UNROLL for (int v = 0; v + 1 < vectors; ++v) store(sums[r][v], output + v * lanes);
-    store_some(sums[r][vectors - 1], output + (vectors - 1) * lanes, last_lanes);
+    auto* const row = output.row<float>(first + r);
+    MARQUET_UNROLL for (int v = 0; v + 1 < vectors; ++v) store(sums[r][v], row + v * lanes);
+    store_some(sums[r][vectors - 1], row + (vectors - 1) * lanes, last_lanes);
   }
 }
 
@@ -61,15 +68,16 @@ void multiply_block(const Product& product, int64_t first, Prefetcher& prefetche
   MARQUET_UNROLL for (int r = 0; r < rows; ++r) input[r] = product.input.row<std::byte>(first + r);
   const std::byte* weights = product.weights;
   const std::byte* upcoming = prefetcher.next;
+  const int64_t pitch = product.pitch, upcoming_step = prefetcher.step;
   for (const Stretch stretch : product.stretches) {
     int64_t at = stretch.first;
     do {
       Vector panel[vectors];
       MARQUET_UNROLL for (int v = 0; v < vectors; ++v) panel[v] = load(weights + v * vector_bytes);
-      weights += product.pitch;
+      weights += pitch;
       if constexpr (!Lane::reads_vectors) {
         __builtin_prefetch(upcoming, 0, 2);
-        upcoming += prefetcher.step;
+        upcoming += upcoming_step;
       }
       EACH_SUM {
         const Vector factor = Lane::reads_vectors ? load(input[r] + at + v * vector_bytes) : broadcast(input[r] + at);
@@ -113,6 +121,14 @@ void multiply(const Product& product) {
   }
   for (int block = 0, first = 0; block < count; ++block) {
     const int size = height + (block < taller ? 1 : 0);
+    if (product.lookahead != nullptr) product.lookahead->advance(size);
+    for (int row = first; product.prefetches_finish && row < first + size; ++row) {
+      for (int at = 0; at < vectors * vector_bytes; at += 64) {
+        __builtin_prefetch(product.output.row<std::byte>(row) + at);
+        if (product.finish.residual.base != nullptr)
+          __builtin_prefetch(product.finish.residual.row<std::byte>(row) + at);
+      }
+    }
     kernels[vectors - 1][size - 1](product, first, prefetcher);
     first += size;
   }

@@ -45,13 +45,15 @@ void transpose(Rows from, Rows to, int64_t rows, int64_t columns) {
   }
 }
 
-template <Fold fold>
+// A maximum that may overlook NaN is quicker.
+template <Fold fold, bool keeps_nan = true>
 struct Folder {
   static constexpr float identity = std::array{0.0F, 1.0F, HUGE_VALF, -HUGE_VALF}[static_cast<int>(fold)];
 
   static HWY_INLINE Vector apply(Vector x, Vector y) {
     if (fold == Fold::add) return x + y;
     if (fold == Fold::multiply) return x * y;
+    if (!keeps_nan) return hn::Max(x, y);
     return fold == Fold::minimum ? minimum(x, y) : maximum(x, y);
   }
 
@@ -75,6 +77,10 @@ struct Folder {
       const Vector last = function(load_some(row + count - rest, rest));
       total = apply(total, hn::IfThenElse(hn::FirstN(Floats(), rest), last, splat(identity)));
     }
+    return of_lanes(total);
+  }
+
+  static HWY_INLINE Vector of_lanes(Vector total) {
     MARQUET_UNROLL for (int distance = 1; distance < lanes; distance *= 2) {
       const auto partners = hn::Xor(hn::Iota(Ints(), 0), hn::Set(Ints(), distance));
       total = apply(total, hn::TableLookupLanes(total, hn::IndicesFromVec(Floats(), partners)));
@@ -126,7 +132,8 @@ constexpr int64_t rows_together = 8;
 void softmax(RowFunction function, float* values, int64_t rows, int64_t columns, int64_t pitch) {
   const auto same = [](Vector x) HWY_ATTR { return x; };
   Vector totals[rows_together];
-  for (int64_t r = 0; r < rows; ++r) totals[r] = Largest::across(values + r * pitch, columns, same);
+  for (int64_t r = 0; r < rows; ++r)
+    totals[r] = Folder<Fold::maximum, false>::across(values + r * pitch, columns, same);
   if (function == RowFunction::log_softmax) {
     for (int64_t r = 0; r < rows; ++r) {
       const Vector top = totals[r];
@@ -143,9 +150,24 @@ void softmax(RowFunction function, float* values, int64_t rows, int64_t columns,
     return;
   }
   for (int64_t r = 0; r < rows; ++r) {
-    update(values + r * pitch, columns, [top = totals[r]](Vector x) HWY_ATTR { return exp_of_negative(x - top); });
+    float* const row = values + r * pitch;
+    Vector sum = splat(0);
+    int64_t i = 0;
+    // Short sums are added together, which keeps the error of a long row small.
+    for (Vector part = sum; i + lanes <= columns; sum += part, part = splat(0)) {
+      for (const int64_t end = std::min(columns, i + 32 * lanes); i + lanes <= end; i += lanes) {
+        const Vector weight = exp_of_negative(load(row + i) - totals[r]);
+        store(weight, row + i);
+        part += weight;
+      }
+    }
+    if (const int64_t rest = columns - i; rest > 0) {
+      const Vector weight = exp_of_negative(load_some(row + i, rest) - totals[r]);
+      store_some(weight, row + i, rest);
+      sum += hn::IfThenElseZero(hn::FirstN(Floats(), rest), weight);
+    }
+    totals[r] = splat(1) / Sum::of_lanes(sum);
   }
-  for (int64_t r = 0; r < rows; ++r) totals[r] = splat(1) / Sum::across(values + r * pitch, columns, same);
   for (int64_t r = 0; r < rows; ++r) {
     update(values + r * pitch, columns, [scale = totals[r]](Vector x) HWY_ATTR { return x * scale; });
     if (function == RowFunction::softmax_or_zero && std::isnan(hn::GetLane(totals[r]))) {

@@ -64,12 +64,16 @@ class UpdateJob final : public Job {
 
 Step map_step(const Node& node, const Loading& loading) {
   Operand map{node.domain.empty() ? Shape{1} : node.domain, node.epilogue};
-  const int last = static_cast<int>(map.shape.size()) - 1;
-  const Integers extents = loading.example(map.shape);
   // Very short rows would leave most lanes empty, which is worse than gathering.
-  if (const auto longest = std::ranges::max_element(extents); extents.back() < 6 && *longest > 2 * extents.back()) {
-    map = with_axis_moved(map, static_cast<int>(longest - extents.begin()), last);
+  while (map.shape.size() > 1 && loading.example(map.shape.back()) < 8) {
+    const int outer = static_cast<int>(map.shape.size()) - 2;
+    if (loading.example(map.shape[outer]) > 1024) {
+      map = with_axis_moved(map, outer, outer + 1);
+    } else {
+      map = with_last_axes_joined(map, 2);
+    }
   }
+  const int last = static_cast<int>(map.shape.size()) - 1;
   // A transpose needs neighbouring rows to be neighbours where they are loaded.
   for (int axis = 0; axis + 1 < last; ++axis) {
     if (load_step(map.formula, axis, loading) != 1 || load_step(map.formula, last, loading) <= 1) continue;

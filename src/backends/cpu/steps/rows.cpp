@@ -175,11 +175,9 @@ Step normalize_step(const Node& original, const Loading& loading) {
   Node node = original;
   Normalize& normalize = *node.as<Normalize>();
   if (normalize.row_axes != 1) {
-    const size_t kept = node.domain.size() - normalize.row_axes;
-    const Shape row = part_of(node.domain, kept, node.domain.size());
-    node.domain = normalize.input.shape = joined(part_of(node.domain, 0, kept), {product(row)});
-    const Index axes = axes_of(node.domain), point = joined(part_of(axes, 0, kept), unflatten(axes.back(), row));
-    for (Formula* formula : node.formulas()) *formula = substitute(*formula, point);
+    node.epilogue = with_last_axes_joined({node.domain, node.epilogue}, normalize.row_axes).formula;
+    normalize.input = with_last_axes_joined(normalize.input, normalize.row_axes);
+    node.domain = normalize.input.shape;
   }
   if (const Expr length = node.domain.back(); normalize.kind == Normalize::softmax && length.is_constant() &&
                                               length.constant() <= 8 && loading.example(product(node.domain)) >= 256) {

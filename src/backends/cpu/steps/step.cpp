@@ -13,7 +13,9 @@ bool Loading::is_constant(const Operand& operand) const {
   return plan.is_constant(everything, operand);
 }
 
-Step make_step(const Node& node, const Loading& loading) {
+Step make_step(std::span<const Node> nodes, const Loading& loading) {
+  if (std::optional<Step> step = separable_step(nodes, loading)) return std::move(*step);
+  const Node& node = nodes.front();
   if (const auto* custom = node.as<Custom>()) fail("custom kernel {} can run only on a GPU back end", custom->function);
   const auto make = node.as<Contraction>() ? contraction_step
                     : node.as<Attention>() ? attention_step
@@ -50,6 +52,14 @@ Operand with_axis_moved(const Operand& operand, int from, int to) {
   order.erase(order.begin() + from);
   order.insert(order.begin() + to, from);
   return reordered(operand, order);
+}
+
+Operand with_last_axes_joined(const Operand& operand, size_t count) {
+  const size_t kept = operand.shape.size() - count;
+  const Shape inner = part_of(operand.shape, kept, kept + count),
+              shape = joined(part_of(operand.shape, 0, kept), {product(inner)});
+  const Index axes = axes_of(shape);
+  return {shape, substitute(operand.formula, joined(part_of(axes, 0, kept), unflatten(axes.back(), inner)))};
 }
 
 int64_t load_step(const Formula& formula, int axis, const Loading& loading) {

@@ -21,6 +21,7 @@ struct Step {
   std::string schedule;
   std::function<std::unique_ptr<Job>(const Binding&)> bind;
   std::vector<int> reads;  // The buffers that its jobs read.
+  size_t kernels = 1;      // How many of the plan's it stands for.
 };
 
 // What making a step may draw on.
@@ -28,13 +29,16 @@ struct Loading {
   const Plan& plan;
   const Binding& example;
   std::byte* const* constants;  // By buffer.
-  WeightStore& store;
+  std::span<const int> users;   // By buffer: how many kernels read or write it.
+  // As WeightStore::add.
+  std::function<const std::byte*(int64_t bytes, const std::function<void(std::byte*)>& fill)> keep;
 
   bool is_constant(const Operand& operand) const;
 };
 
-// The node's loads and stores name buffers.
-Step make_step(const Node& node, const Loading& loading);
+// The step for the first node, and perhaps for some that follow. Their loads and stores name buffers.
+Step make_step(std::span<const Node> nodes, const Loading& loading);
+std::optional<Step> separable_step(std::span<const Node> nodes, const Loading& loading);
 Step map_step(const Node& node, const Loading& loading);
 Step update_step(const Node& node, const Loading& loading);
 Step reduce_step(const Node& node, const Loading& loading);
@@ -57,6 +61,7 @@ int64_t tasks_for(int64_t points, const Binding& binding);
 // The same tensor, whose axis n is the old axis order[n].
 Operand reordered(const Operand& operand, const std::vector<int>& order);
 Operand with_axis_moved(const Operand& operand, int from, int to);
+Operand with_last_axes_joined(const Operand& operand, size_t count);
 // The step, in elements, of the largest tensor that a formula loads as an axis counts up.
 int64_t load_step(const Formula& formula, int axis, const Loading& loading);
 

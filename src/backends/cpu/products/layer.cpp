@@ -1,0 +1,144 @@
+#include "backends/cpu/products/layer.hpp"
+
+#include "ir/scalar.hpp"
+
+namespace marquet::core::cpu {
+namespace {
+
+bool flips_sign(const Node& node, const Factors& factors) {
+  return factors.input_bytes() == 1 && node.as<Contraction>()->input.type() != factors.input;
+}
+
+Operand converted_input(const Node& node, const Factors& factors) {
+  const Operand& input = node.as<Contraction>()->input;
+  FormulaWriter writer;
+  const Scalar value = writer.splice(input.formula, nullptr)[0];
+  return {input.shape, writer.finish(flips_sign(node, factors) ? bitcast(value, u8) ^ writer.integer(u8, 128)
+                                                               : cast(value, register_type(factors.input)))};
+}
+
+// A few planes are read as they lie, since transposing them would fill few lanes.
+bool suits_planes(const Node& node, const Factors& factors, const Loading& loading) {
+  const Contraction& contraction = *node.as<Contraction>();
+  const int last = static_cast<int>(node.domain.size()) - 1;
+  return factors.multiplier == Multiplier::f32 && last > 2 && contraction.weights.shape[last - 1] != 1 &&
+         loading.example(contraction.input.shape[last]) < 16 &&
+         load_step(contraction.input.formula, last - 1, loading) == 1;
+}
+
+const std::byte* sign_corrections(const Layer& layer, const Panels& panels, int64_t groups, const Loading& loading) {
+  const uint32_t shift = layer.factors.input == u8 ? -128 : 128;
+  return loading.keep(groups * panels.columns * 4, [&](std::byte* to) {
+    for_each_panel(groups, panels, loading, [&](int64_t group, int64_t panel, const Context& /*context*/) {
+      const Range columns = panels[panel];
+      auto* const sums = reinterpret_cast<uint32_t*>(to) + group * panels.columns + columns.first;
+      std::fill_n(sums, columns.count, 0);
+      for (int64_t step = 0; step < panels.depth; ++step) {
+        const auto* quad =
+            reinterpret_cast<const int8_t*>(layer.packed + panels.offset(group, panel) + step * panels.pitch(panel));
+        for (int64_t n = 0; n < columns.count; ++n, quad += 4)
+          sums[n] += shift * (quad[0] + quad[1] + quad[2] + quad[3]);
+      }
+    });
+  });
+}
+
+}  // namespace
+
+Layer::Layer(const Node& contraction, const Factors& factors, const Loading& loading)
+    : node(contraction),
+      factors(factors),
+      epilogue(node.epilogue, node.domain, loading.example.types, is_float(factors.input) && !factors.on_tiles()),
+      input(converted_input(node, factors)),
+      weights(node.as<Contraction>()->weights),
+      is_planar(suits_planes(node, factors, loading)) {
+  if (const int last = static_cast<int>(node.domain.size()) - 1; is_planar) {
+    input = with_axis_moved(input, last, 2);
+    weights = with_axis_moved(weights, last, 2);
+  }
+  weights = Packer::arrange(weights, factors);
+  if (!loading.is_constant(weights)) return;
+
+  const Packer packer(weights, factors, loading.example);
+  const Panels& panels = packer.panels();
+  const int64_t groups = weights.shape[0].constant();
+  packed = loading.keep(groups * panels.group_bytes(), [&](std::byte* to) {
+    for_each_panel(groups, panels, loading, [&](int64_t group, int64_t panel, const Context& context) {
+      packer.pack(group, panel, to + panels.offset(group, panel), context);
+    });
+  });
+  if (flips_sign(node, factors)) corrections = sign_corrections(*this, panels, groups, loading);
+  node.as<Contraction>()->weights.formula = {};
+}
+
+Multiplication::Multiplication(const Layer& layer, const Binding& binding)
+    : layer_(layer),
+      kernel_(layer.factors.kernel(binding.machine.kernels)),
+      packer_(layer.weights, layer.factors, binding),
+      epilogue_(layer.epilogue, binding),
+      channels_(binding(layer.node.as<Contraction>()->input.shape.back())),
+      depths_(panels().depth, divide_up(panels().depth * panels().width * 4, binding.machine.level2_bytes / 8), 16) {
+  const auto vectors = static_cast<double>(divide_up(panels().columns, panels().lanes));
+  const double speed = layer.factors.on_tiles() ? 12 : layer.is_depthwise() ? 1.5 : 2;
+  workload_ = {.groups = binding(layer.node.domain[0]),
+               .panels = panels().count,
+               .cycles = vectors * (static_cast<double>(panels().depth) / speed + (epilogue_.has_rest() ? 8 : 2)),
+               .input_bytes = channel_bytes(),
+               .input_cycles = static_cast<double>(channel_bytes()) / 16 + 1,
+               .working_bytes = epilogue_.has_rest() ? panels().width * 4 : 16,
+               .weight_bytes = panels().group_bytes() * (layer.packed != nullptr ? 1 : 4),
+               .fewest_points = layer.factors.on_tiles() ? 64 : 16,
+               .shares_input = !layer.is_depthwise()};
+  set_window({{0, panels().depth * 4}});
+}
+
+void Multiplication::set_window(const std::vector<Stretch>& stretches) {
+  passes_.assign(1, {});
+  for (Stretch rest : stretches) {
+    while (rest.first != rest.last) {
+      if (passes_.back().depth == depths_[passes() - 1].count) passes_.emplace_back();
+      Pass& pass = passes_.back();
+      const int64_t depth = std::min((rest.last - rest.first) / 4, depths_[passes() - 1].count - pass.depth);
+      pass.stretches.push_back({rest.first, rest.first + depth * 4});
+      pass.depth += depth;
+      rest.first += depth * 4;
+    }
+  }
+}
+
+const std::byte* Multiplication::weights_of(const Rectangle& rectangle, Context& context) const {
+  if (layer_.packed != nullptr) return layer_.packed + panels().offset(rectangle.group, rectangle.panel);
+  std::byte* const weights = context.scratch.take(panels().depth * panels().pitch(rectangle.panel));
+  packer_.pack(rectangle.group, rectangle.panel, weights, context);
+  return weights;
+}
+
+void Multiplication::run(const Rectangle& rectangle, Rows input, Matrix sums, Lookahead* lookahead,
+                         Context context) const {
+  const Tile tile{rectangle.strips, panels()[rectangle.panel]};
+  const bool needs_sums = !epilogue_.stores() || passes() > 1;
+  const Rows sum_rows = needs_sums ? rows_of(sums, tile.strips, rectangle.rows, context.scratch) : Rows();
+  Product product{
+      input,   rectangle.rows, tile.columns.count, {}, weights_of(rectangle, context), panels().pitch(rectangle.panel),
+      sum_rows};
+  product.lookahead = lookahead;
+  if (layer_.corrections != nullptr)
+    product.finish.bias = layer_.corrections + (rectangle.group * panels().columns + tile.columns.first) * 4;
+  for (const Pass& pass : passes_) {
+    product.stretches = pass.stretches;
+    const std::byte* const next = product.weights + pass.depth * product.pitch;
+    if (layer_.packed != nullptr) {
+      const std::byte* const end = layer_.packed + workload_.groups * panels().group_bytes();
+      const std::byte* const from = next == end ? layer_.packed : next;
+      product.upcoming = {from, std::min(from + depths_.largest() * panels().width * 4, end)};
+    }
+    if (&pass == &passes_.back()) epilogue_.direct(product, tile, context);
+    kernel_(product);
+    product.weights = next;
+    product.earlier = sum_rows;
+    product.finish = {};
+  }
+  epilogue_.run_rest(tile, sums, context);
+}
+
+}  // namespace marquet::core::cpu

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "backends/cpu/products/epilogue.hpp"
+#include "backends/cpu/products/panels.hpp"
+#include "backends/cpu/products/tiling.hpp"
+
+namespace marquet::core::cpu {
+
+// A contraction in the form in which product kernels run it, with its weights packed if they are constant.
+// For Multiplier::per_lane, the input has a channel for each column.
+struct Layer {
+  Layer(const Node& contraction, const Factors& factors, const Loading& loading);
+
+  bool is_depthwise() const { return factors.multiplier == Multiplier::per_lane; }
+
+  Node node;  // Without the formula of weights that are packed.
+  Factors factors;
+  EpilogueParts epilogue;
+  Operand input, weights;  // As Patch and Packer want them.
+  bool is_planar;
+  const std::byte* packed = nullptr;
+  const std::byte* corrections = nullptr;  // What flipping the sign of input bytes takes from each column's sum.
+};
+
+// A layer at one set of sizes.
+class Multiplication {
+ public:
+  Multiplication(const Layer& layer, const Binding& binding);
+
+  const Panels& panels() const { return packer_.panels(); }
+  const Epilogue& epilogue() const { return epilogue_; }
+  int64_t channels() const { return channels_; }
+  int64_t channel_bytes() const { return round_up(channels_ * layer_.factors.input_bytes(), 4); }
+  int64_t passes() const { return std::ssize(passes_); }
+  const Workload& workload() const { return workload_; }
+
+  // Where the factors of one output lie, from the start of its row of input. At first they are side by side.
+  void set_window(const std::vector<Stretch>& stretches);
+
+  struct Rectangle {
+    int64_t group, panel;
+    std::span<const Strip> strips;
+    int64_t rows;
+  };
+  // `sums` has room for the strips. It is left with the epilogue's result, if that has one instead of stores.
+  void run(const Rectangle& rectangle, Rows input, Matrix sums, Lookahead* lookahead, Context context) const;
+
+ private:
+  // A part of the sum whose weights stay in the cache while all rows go by.
+  struct Pass {
+    std::vector<Stretch> stretches;
+    int64_t depth = 0;
+  };
+  const std::byte* weights_of(const Rectangle& rectangle, Context& context) const;
+
+  const Layer& layer_;
+  ProductKernel kernel_;
+  Packer packer_;
+  Epilogue epilogue_;
+  int64_t channels_;
+  Workload workload_;
+  Cut depths_;
+  std::vector<Pass> passes_;
+};
+
+}  // namespace marquet::core::cpu
