@@ -12,6 +12,8 @@ void remove_unused(Graph& graph, const Target& target);
 void share_equal_nodes(Graph& graph, const Target& target);
 // Moves views and borders into the loads that read them.
 void inline_views(Graph& graph, const Target& target);
+// Computes a map only once along the axes that it does not depend on, as with a mask that is broadcast and then cast.
+void shrink_broadcasts(Graph& graph, const Target& target);
 // Makes a product of dequantized tensors a product of their 8-bit codes.
 void multiply_bytes(Graph& graph, const Target& target);
 void fold_constants(Graph& graph, const Target& target);

@@ -16,6 +16,7 @@ struct Pass {
 // Views go in first, so that a transposed weight is never stored and every later pass sees through reshapes.
 constexpr Pass passes[] = {
     {"inline_views", inline_views},
+    {"shrink_broadcasts", shrink_broadcasts},
     {"multiply_bytes", multiply_bytes},
     {"fold_constants", fold_constants, false},
     {"rejoin_slices", rejoin_slices},

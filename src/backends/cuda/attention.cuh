@@ -17,30 +17,24 @@ FUNCTION f32 finite_base(f32 largest) { return largest == negative_infinity() ? 
 
 // A fragment of rows, in the parts that its products need.
 struct Rows {
-  u32 high[4], finite[4], low[4];
+  u32 high[4], low[4];
 
   __device__ __forceinline__ explicit Rows(const u32 (&whole)[4]) {
     UNROLL for (int n = 0; n < 4; ++n) {
       high[n] = whole[n];
-      if (parts == 2) split(whole[n], high[n], finite[n], low[n]);
+      if (parts == 2) split_f32(whole[n], high[n], low[n]);
     }
-  }
-
-  // An infinity takes part in one of the three products only.
-  static __device__ __forceinline__ void split(u32 whole, u32& high, u32& finite, u32& low) {
-    split_f32(whole, high, low);
-    finite = fabsf(f32_from_bits(whole)) < 3.4e38f ? high : 0;
   }
 
   __device__ __forceinline__ void multiply(f32* sums, u32 first, u32 second) const {
     if (parts == 1) return multiply_fragments(sums, high, first, second);
-    u32 highs[2], finites[2], lows[2];
-    split(first, highs[0], finites[0], lows[0]);
-    split(second, highs[1], finites[1], lows[1]);
+    u32 highs[2], lows[2];
+    split_f32(first, highs[0], lows[0]);
+    split_f32(second, highs[1], lows[1]);
     // Tensor cores round toward zero, so the running sum is kept out of them.
     f32 partial[4] = {};
-    multiply_fragments(partial, low, finites[0], finites[1]);
-    multiply_fragments(partial, finite, lows[0], lows[1]);
+    multiply_fragments(partial, low, highs[0], highs[1]);
+    multiply_fragments(partial, high, lows[0], lows[1]);
     multiply_fragments(partial, high, highs[0], highs[1]);
     UNROLL for (int n = 0; n < 4; ++n) sums[n] += partial[n];
   }

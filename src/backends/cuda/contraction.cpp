@@ -8,8 +8,8 @@
 namespace marquet::core::cuda {
 namespace {
 
-// Results are finished in runs of this many columns, and a thread has the loads of so many runs in flight.
-constexpr int run_columns = 8, runs_at_once = 4;
+// A thread has the epilogue's loads for so many results in flight.
+constexpr int results_at_once = 32;
 
 class ContractionWriter {
  public:
@@ -20,14 +20,16 @@ class ContractionWriter {
         hardware_(hardware),
         footprint_(product.workload, tiling),
         tile_(to_shape(tiling.tile)),
-        slabs_(ceil_div(product.depth * product.elements.bytes(), tiling.slab_bytes)) {}
+        slabs_(ceil_div(product.depth * product.elements.bytes(), tiling.slab_bytes)) {
+    choose_runs();
+  }
 
   gpu::Launch write() {
     const Expr blocks = locate_tile();
     const std::string weights = product_.workload.has_packed_weights ? first_weights() : "nullptr";
     source_.line("const u8* const weights = {};", weights);
-    source_.line("prepare_tile(weights, steps, rank);");
     define_staging();
+    source_.line("prepare_tile(weights, steps, rank);");
     source_.line("AWAIT_INPUTS();");
     source_.line("start_tile(steps, stage_operands);");
     const std::function<void()> epilogue = start_epilogue();
@@ -140,14 +142,22 @@ class ContractionWriter {
     gpu::Points points;
   };
 
-  Run run_at(Expr number) const {
+  // Neighbouring threads store neighbouring vectors, or else neighbouring rows.
+  void choose_runs() {
     const Node& node = source_.kernel().node;
     const Instruction& store = *std::ranges::find(node.epilogue.code, Op::store, &Instruction::op);
-    const bool by_column =
-        gpu::nearest_axis(store, node.domain, source_.sizes().examples()) == std::ssize(node.domain) - 1 &&
-        gpu::vector_lanes(store, node.domain, static_cast<int>(node.domain.size()) - 1, 2) == 2;
-    const Expr runs = tiling_.columns / run_columns, owned = footprint_.owned_rows;
-    Run run{by_column ? number / runs : number % owned, by_column ? number % runs : number / owned};
+    const int last = static_cast<int>(node.domain.size()) - 1;
+    const Expr offset = store.index[0];
+    by_column_ = gpu::nearest_axis(store, node.domain, source_.sizes().examples()) == last && stride_along(offset, last).has_value();
+    const int widest = std::min(8, chunk_bytes / static_cast<int>(size_of(source_.buffer(store.source).type)));
+    const int lanes = gpu::vector_lanes(store, node.domain, last, widest);
+    by_column_ = by_column_ || lanes > 1;
+    run_columns_ = by_column_ ? lanes : 8;
+  }
+
+  Run run_at(Expr number) const {
+    const Expr runs = tiling_.columns / run_columns_, owned = footprint_.owned_rows;
+    Run run{by_column_ ? number / runs : number % owned, by_column_ ? number % runs : number / owned};
     const Expr row = rank_ * owned + run.row;
     run.needed = gpu::guards_of({number, row}, {owned * runs, product(tile_)});
 
@@ -158,8 +168,8 @@ class ContractionWriter {
       position.push_back(origin_[axis] + which[axis] * block[axis] + within[axis]);
     if (tile_.size() == 1) position = {origin_[0] + row};
     const Index point =
-        joined(product_.domain_point(group_, position), {column_tile_ * tiling_.columns + run.run * run_columns});
-    run.points = gpu::along({point}, static_cast<int>(point.size()) - 1, run_columns);
+        joined(product_.domain_point(group_, position), {column_tile_ * tiling_.columns + run.run * run_columns_});
+    run.points = gpu::along({point}, static_cast<int>(point.size()) - 1, run_columns_);
     return run;
   }
 
@@ -173,10 +183,10 @@ class ContractionWriter {
     }
     return [this, runs, finish = source_.start_write(points, gpu::in_array("results"))] {
       source_.open(fmt::format("if ({})", source_.text(runs[0].needed)));
-      source_.line("Sum results[{}];", runs.size() * run_columns);
+      source_.line("Sum results[{}];", runs.size() * run_columns_);
       for (size_t n = 0; n < runs.size(); ++n) {
-        source_.line("gather_run(results + {}, {}, {});", n * run_columns, source_.text(runs[n].row),
-                     source_.text(runs[n].run));
+        source_.line("gather_sums<{}>(results + {}, {}, {});", run_columns_, n * run_columns_, source_.text(runs[n].row),
+                     source_.text(runs[n].run * run_columns_));
       }
       finish();
       source_.close();
@@ -185,8 +195,9 @@ class ContractionWriter {
 
   // Where registers allow, the epilogue's loads are in flight while the tile is multiplied.
   std::function<void()> start_epilogue() {
-    const int all = footprint_.owned_rows * tiling_.columns / run_columns, threads = footprint_.threads;
+    const int all = footprint_.owned_rows * tiling_.columns / run_columns_, threads = footprint_.threads;
     const int passes = (all + threads - 1) / threads;
+    const int runs_at_once = results_at_once / std::max(2, run_columns_);
     const bool is_even = all % threads == 0 && product(tile_) % tiling_.split == 0;
     if (passes <= runs_at_once && tiling_.row_blocks * tiling_.columns * product_.workload.parts <= 64) {
       std::vector<std::function<void()>> parts;
@@ -240,7 +251,7 @@ class ContractionWriter {
         {"sums_plane", footprint_.sums_plane},
         {"barriers_start", footprint_.barriers_start},
         {"has_packed_weights", product_.workload.has_packed_weights},
-        {"stages_by_chunk", product_.input_is_by_chunk},
+        {"prefetches_weights", product_.workload.has_packed_weights && footprint_.blocks <= 2 * hardware_.units && !std::getenv("X_NO_PREFETCH")},
         {"stages_through_registers", through_registers_}};
     std::string text = fmt::format("#define HOPPER {:d}\n", hardware_.is_hopper());
     for (const auto& [name, value] : constants) text += fmt::format("constexpr int {} = {};\n", name, value);
@@ -261,7 +272,8 @@ class ContractionWriter {
   Expr slabs_, column_tiles_;
   Expr thread_, group_, column_tile_, rank_, first_slab_;
   Index origin_;
-  bool through_registers_ = false;
+  bool through_registers_ = false, by_column_ = false;
+  int run_columns_ = 1;
 };
 
 }  // namespace

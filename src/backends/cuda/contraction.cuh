@@ -2,12 +2,12 @@
 //
 // The generator defines the constants used here; block_slot() and tap_slot(), which give where a block's first row
 // and a tap lie in the patch; and on Hopper multiply_warpgroup(), a wgmma instruction.
-// A stage holds a patch of the input and then the weights of every tap. Each has `parts` copies, high before low.
+// A stage holds a patch of the input and then the weights of every tap, in `parts` copies, high before low.
 
 constexpr int tile_rows = warpgroups * row_blocks * 64;
 constexpr int lane_sums = columns / 2;
 constexpr int slab_products = slab_bytes / 32;
-constexpr int weights_start = parts * patch_bytes;
+constexpr int weights_start = patch_bytes;
 constexpr int tap_bytes = columns * slab_bytes;
 constexpr int weights_bytes = parts * taps * tap_bytes;
 // While the stages are reused, one is always being read.
@@ -47,6 +47,18 @@ FUNCTION void hold(Sums& sums) {
 }
 #endif
 
+FUNCTION void open_products() {
+#if HOPPER
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#endif
+}
+
+FUNCTION void commit_products() {
+#if HOPPER
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+#endif
+}
+
 template <int still_pending>
 FUNCTION void await_products(Sums& sums) {
 #if HOPPER
@@ -55,87 +67,85 @@ FUNCTION void await_products(Sums& sums) {
 #endif
 }
 
-// Starts products [first, end) of a stage, each two chunks deep, for the given parts of the input and the weights.
-FUNCTION void start_products(Sums& sums, u32 stage, int first, int end, int input_part, int weights_part, bool adds) {
-  const u32 patch = stage + input_part * patch_bytes, weights = stage + weights_start + weights_part * taps * tap_bytes;
-  const int first_block = warpgroups == 1 ? 0 : __shfl_sync(~0u, THREAD / 128, 0) * row_blocks;
-#if HOPPER
-  const u64 weights_matrix = describe_matrix(weights, 8 * slab_bytes);
-  u64 input_matrices[row_blocks];
-  UNROLL for (int block = 0; block < row_blocks; ++block) {
-    input_matrices[block] =
-        describe_matrix(patch + block_slot(first_block + block) * slab_bytes, line_slots * slab_bytes);
-  }
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-  UNROLL for (int product = first; product < end; ++product) {
-    const int tap = product / slab_products, depth = product % slab_products * 32;
-    UNROLL for (int block = 0; block < row_blocks; ++block) {
-      multiply_warpgroup(sums[block], input_matrices[block] + (tap_slot(tap) * slab_bytes + depth) / 16,
-                         weights_matrix + (tap * tap_bytes + depth) / 16, adds || product != first);
-    }
-  }
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-#else
+FUNCTION int first_block() { return warpgroups == 1 ? 0 : __shfl_sync(~0u, THREAD / 128, 0) * row_blocks; }
+
+// A stage takes this many products, each of one tap and two chunks deep. These give their offsets in it.
+constexpr int products = taps * slab_products;
+FUNCTION int input_offset(int product) { return tap_slot(product / slab_products) * slab_bytes + product % slab_products * 32; }
+FUNCTION int weights_offset(int product, int part) {
+  return (part * taps + product / slab_products) * tap_bytes + product % slab_products * 32;
+}
+
+using Rows = u32[row_blocks][4];
+
+FUNCTION void load_rows(Rows& rows, u32 stage, int product) {
   const int lane = THREAD % 32, line = THREAD % 128 / 32 * 2 + lane / 8 % 2;
-  UNROLL for (int n = 0; n < row_blocks * lane_sums; ++n) {
-    if (!adds) sums[n / lane_sums][n % lane_sums] = 0;
+  UNROLL for (int block = 0; block < row_blocks; ++block) {
+    const int slot = block_slot(first_block() + block) + line * line_slots + lane % 8;
+    load_matrices(rows[block], stage + swizzled(slot * slab_bytes + lane / 16 * 16 + input_offset(product)));
   }
-  _Pragma("unroll 4") for (int product = first; product < end; ++product) {
-    const int tap = product / slab_products, depth = product % slab_products * 32;
-    u32 rows[row_blocks][4];
+}
+
+// Starts the product of rows in registers with a part of the weights.
+FUNCTION void multiply_rows(Sums& sums, const Rows& rows, u32 stage, int product, int part, bool adds) {
+#if HOPPER
+  const u64 weights = describe_matrix(stage + weights_start, 8 * slab_bytes) + weights_offset(product, part) / 16;
+  UNROLL for (int block = 0; block < row_blocks; ++block) multiply_warpgroup(sums[block], rows[block], weights, adds);
+#else
+  const int lane = THREAD % 32, offset = (lane / 16 * 8 + lane % 8) * slab_bytes + lane / 8 % 2 * 16;
+  UNROLL for (int n = 0; n < row_blocks * lane_sums && !adds; ++n) sums[n / lane_sums][n % lane_sums] = 0;
+  UNROLL for (int pair = 0; pair < columns / 16; ++pair) {
+    u32 both[4];
+    load_matrices(both, stage + weights_start + swizzled(offset + weights_offset(product, part)) + pair * 16 * slab_bytes);
     UNROLL for (int block = 0; block < row_blocks; ++block) {
-      const int slot = block_slot(first_block + block) + line * line_slots + lane % 8 + tap_slot(tap);
-      load_matrices(rows[block], patch + swizzled(slot * slab_bytes + depth + lane / 16 * 16));
-    }
-    const u32 lane_offset = swizzled((lane / 16 * 8 + lane % 8) * slab_bytes + depth + lane / 8 % 2 * 16);
-    UNROLL for (int pair = 0; pair < columns / 16; ++pair) {
-      u32 both[4];
-      load_matrices(both, weights + tap * tap_bytes + pair * 16 * slab_bytes + lane_offset);
-      UNROLL for (int block = 0; block < row_blocks; ++block) {
-        multiply_fragments(sums[block] + 8 * pair, rows[block], both[0], both[1]);
-        multiply_fragments(sums[block] + 8 * pair + 4, rows[block], both[2], both[3]);
-      }
+      multiply_fragments(sums[block] + 8 * pair, rows[block], both[0], both[1]);
+      multiply_fragments(sums[block] + 8 * pair + 4, rows[block], both[2], both[3]);
     }
   }
 #endif
 }
 
 FUNCTION void multiply_stage(Sums& sums, u32 stage) {
-  constexpr int products = taps * slab_products;
-  if constexpr (parts == 1) {
-    start_products(sums, stage, 0, products, 0, 0, true);
-  } else {
-    // Tensor cores round each sum toward zero. So runs are short, take the small terms first, and are added here.
-    constexpr int run = products % 3 == 0 ? 3 : 4;
-    UNROLL for (int first = 0; first < products; first += run) {
-      const int end = first + run < products ? first + run : products;
-      Sums partial;
-      start_products(partial, stage, first, end, 1, 0, false);
-      start_products(partial, stage, first, end, 0, 1, true);
-      start_products(partial, stage, first, end, 0, 0, true);
-      await_products<0>(partial);
-      UNROLL for (int block = 0; block < row_blocks; ++block) {
-        UNROLL for (int n = 0; n < lane_sums; ++n) sums[block][n] += partial[block][n];
-      }
+#if HOPPER
+  const u64 weights = describe_matrix(stage + weights_start, 8 * slab_bytes);
+  u64 inputs[row_blocks];
+  UNROLL for (int block = 0; block < row_blocks; ++block) {
+    inputs[block] = describe_matrix(stage + block_slot(first_block() + block) * slab_bytes, line_slots * slab_bytes);
+  }
+  open_products();
+  UNROLL for (int product = 0; product < products; ++product) {
+    UNROLL for (int block = 0; block < row_blocks; ++block) {
+      multiply_warpgroup(sums[block], inputs[block] + input_offset(product) / 16, weights + weights_offset(product, 0) / 16, true);
     }
   }
+  commit_products();
+#else
+  _Pragma("unroll 4") for (int product = 0; product < products; ++product) {
+    Rows rows;
+    load_rows(rows, stage, product);
+    multiply_rows(sums, rows, stage, product, 0, true);
+  }
+#endif
 }
 
-// Splits the chunks of a patch that this thread staged.
-FUNCTION void split_patch(u32 stage) {
-  constexpr int chunks = patch_slots * slab_bytes / 16;
-  if (!stages_by_chunk) BARRIER();
-  UNROLL for (int first = 0; first < chunks; first += threads) {
-    if (first + threads > chunks && first + THREAD >= chunks) break;
-    const u32 offset = stage + swizzled(THREAD * 16) + first * 16;
-    const uint4 whole = shared_at<uint4>(offset);
-    uint4 high, low;
-    split_f32(whole.x, high.x, low.x);
-    split_f32(whole.y, high.y, low.y);
-    split_f32(whole.z, high.z, low.z);
-    split_f32(whole.w, high.w, low.w);
-    shared_at<uint4>(offset) = high;
-    shared_at<uint4>(offset + patch_bytes) = low;
+// Tensor cores round each sum toward zero. So runs of products are short, take the small terms first, and are added
+// up here.
+FUNCTION void multiply_split_stage(Sums& sums, u32 stage) {
+  constexpr int run = products % 3 == 0 ? 3 : 4;
+  UNROLL for (int first = 0; first < products; first += run) {
+    Sums partial;
+    Rows high[run], low[run];
+    UNROLL for (int n = 0; n < run && first + n < products; ++n) load_rows(low[n], stage, first + n);
+    UNROLL for (int n = 0; n < run && first + n < products; ++n) {
+      UNROLL for (int k = 0; k < 4 * row_blocks; ++k) split_f32(low[n][k / 4][k % 4], high[n][k / 4][k % 4], low[n][k / 4][k % 4]);
+      open_products();
+      multiply_rows(partial, low[n], stage, first + n, 0, n > 0);
+      multiply_rows(partial, high[n], stage, first + n, 1, true);
+    }
+    UNROLL for (int n = 0; n < run && first + n < products; ++n) multiply_rows(partial, high[n], stage, first + n, 0, true);
+    commit_products();
+    await_products<0>(partial);
+    UNROLL for (int n = 0; n < row_blocks * lane_sums; ++n) sums[n / lane_sums][n % lane_sums] += partial[n / lane_sums][n % lane_sums];
   }
 }
 
@@ -170,6 +180,10 @@ FUNCTION void prepare_tile(const u8* weights, int steps, int rank) {
     if (has_packed_weights && step < steps) fetch_weights(weights, step, step);
   }
 #if HOPPER
+  // The weights that do not fit yet can at least come as far as the cache.
+  if (prefetches_weights && THREAD == 0 && steps > stages) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(weights + stages * weights_bytes), "r"((steps - stages) * weights_bytes));
+  }
   if (split > 1) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 #endif
 }
@@ -189,15 +203,15 @@ FUNCTION void multiply_tile(Sums& sums, const u8* weights, int steps, StageOpera
   u32 parity = 0;
   _Pragma("unroll 1") for (int step = 0; step < steps; ++step) {
     await_copy_groups<stages_ahead - 1>();
-    if (parts == 2) split_patch(stage * stage_bytes);
 #if HOPPER
-    if (parts == 2 || stages_through_registers) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    if (parts == 1 && stages_through_registers) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     BARRIER();
     if (has_packed_weights) await_barrier(stage, parity);
 #else
     BARRIER();
 #endif
-    multiply_stage(sums, stage * stage_bytes);
+    if constexpr (parts == 1) multiply_stage(sums, stage * stage_bytes);
+    if constexpr (parts == 2) multiply_split_stage(sums, stage * stage_bytes);
     if (reuses_stages && step + stages_ahead < steps) {
       if (HOPPER && parts == 1) {
         await_products<1>(sums);
@@ -258,13 +272,18 @@ FUNCTION void share_sums(Sums& sums, int rank) {
 #endif
 }
 
-FUNCTION void gather_run(Sum* run_sums, int row, int run) {
-  struct __align__(16) Four {
-    Sum sums[4];
+// `count` neighbouring sums, from a multiple of that on.
+template <int count>
+FUNCTION void gather_sums(Sum* gathered, int row, int column) {
+  constexpr int width = count < 4 ? count : 4;
+  struct __align__(4 * width) Piece {
+    Sum sums[width];
   };
-  UNROLL for (int n = 0; n < 2 * split; ++n) {
-    const Four four = shared_at<Four>(place_of_sums(n / 2, row, run, n % 2));
-    Sum* half = run_sums + n % 2 * 4;
-    UNROLL for (int lane = 0; lane < 4; ++lane) half[lane] = n < 2 ? four.sums[lane] : half[lane] + four.sums[lane];
+  UNROLL for (int rank = 0; rank < split; ++rank) {
+    UNROLL for (int first = 0; first < count; first += width) {
+      const u32 at = column + first;
+      const Piece piece = shared_at<Piece>(place_of_sums(rank, row, at / 8, at / 4 % 2) + at % 4 * 4);
+      UNROLL for (int n = 0; n < width; ++n) gathered[first + n] = rank == 0 ? piece.sums[n] : gathered[first + n] + piece.sums[n];
+    }
   }
 }

@@ -50,14 +50,18 @@ std::string Elements::warpgroup_product(int columns) const {
     registers += fmt::format("{}%{}", n == 0 ? "" : ", ", n);
     sums += fmt::format("{}SUM(sums[{}])", n == 0 ? "" : ", ", n);
   }
-  // Floats take a sign for each operand, and 16-bit ones also whether it is transposed.
-  const std::string_view flags = is_byte(input) ? "" : bytes() == 2 ? ", 1, 1, 0, 0" : ", 1, 1";
-  return fmt::format(
-      "FUNCTION void multiply_warpgroup(Sum* sums, u64 input, u64 weights, int adds) {{\n"
-      "  asm volatile(\"{{.reg .pred adds; setp.ne.b32 adds, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} "
-      "{{{}}}, %{}, %{}, adds{};}}\"\n      : {} : \"l\"(input), \"l\"(weights), \"r\"(adds));\n}}\n",
-      count + 2, columns, 2 * lanes(), sum_name(input), instruction_name(input), instruction_name(weights), registers,
-      count, count + 1, flags, sums);
+  // Floats take a sign for each operand, and 16-bit ones in shared memory also whether they are transposed.
+  const auto function = [&](std::string_view input_type, std::string_view operand, std::string_view bindings, std::string_view transposes) {
+    return fmt::format(
+        "FUNCTION void multiply_warpgroup(Sum* sums, {} input, u64 weights, int adds) {{\n"
+        "  asm volatile(\"{{.reg .pred adds; setp.ne.b32 adds, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} "
+        "{{{}}}, {}, %{}, adds{}{};}}\"\n      : {} : \"r\"(adds), \"l\"(weights), {});\n}}\n",
+        input_type, count, columns, 2 * lanes(), sum_name(input), instruction_name(input), instruction_name(weights),
+        registers, operand, count + 1, is_byte(input) ? "" : ", 1, 1", bytes() == 2 ? transposes : "", sums, bindings);
+  };
+  return function("u64", fmt::format("%{}", count + 2), R"("l"(input))", ", 0, 0") +
+         function("const u32*", fmt::format("{{%{}, %{}, %{}, %{}}}", count + 2, count + 3, count + 4, count + 5),
+                  R"("r"(input[0]), "r"(input[1]), "r"(input[2]), "r"(input[3]))", ", 0");
 }
 
 }  // namespace marquet::core::cuda

@@ -22,6 +22,7 @@ struct Elements {
   // The text of tiles.cuh, with what it needs defined.
   std::string tiles_source() const;
   // The text of multiply_warpgroup(), which adds a product of 64 rows by `columns` to the sums or replaces them.
+  // One form takes the rows from shared memory, and one from registers.
   std::string warpgroup_product(int columns) const;
 };
 

@@ -59,18 +59,18 @@ Expr terms_using(Expr value, Expr variable) {
   return sum;
 }
 
-// Gives the line that makes the copy.
-std::string start_copy(KernelSource& source, const Chunk& chunk, const Copy& copy, Type element, Expr step) {
-  const std::string start = source.fresh_name("start"), bytes = source.fresh_name("bytes");
-  const Expr moving = terms_using(copy.offset, step);
-  Guards early, late;
-  for (const Guard& guard : copy.guards) ((guard.position.axes() & step.axes()) != 0 ? late : early).push_back(guard);
-  source.line("idx {} = {};", start, source.text(copy.offset - moving));
-  source.line("i32 {} = {} ? {} : 0;", bytes, source.text(early), size_of(element));
-  source.line("pin({});", start);
-  return fmt::format("if ({}) copy_chunk({}, a{} + ({} + {}), {} ? {} * (i32)({}) : 0);", source.text(chunk.needed),
-                     chunk.place, copy.source, start, source.text(moving), source.text(late), bytes,
-                     source.text(copy.lanes));
+// Gives the line that makes the copy. `starts` names the pointers that are declared so far.
+std::string start_copy(KernelSource& source, const Chunk& chunk, const Copy& copy, Type element, Expr step,
+                       std::map<std::string, std::string>& starts) {
+  const Expr moving = terms_using(copy.offset, step) + copy.offset.constant();
+  const auto [start, is_new] = starts.try_emplace(fmt::format("a{} + ({})", copy.source, source.text(copy.offset - moving)));
+  if (is_new) {
+    start->second = source.fresh_name("start");
+    source.line("auto* {0} = (const {1}*){2}; pin({0});", start->second, gpu::type_name(element), start->first);
+  }
+  return fmt::format("if ({}) copy_chunk({}, {} + ({}) + {}, {} ? {} : 0);", source.text(chunk.needed), chunk.place, start->second,
+                     source.text(moving - moving.constant()), moving.constant(), source.text(copy.guards),
+                     source.text(copy.lanes * static_cast<int64_t>(size_of(element))));
 }
 
 void convert(KernelSource& source, const Operand& operand, std::span<const Chunk> chunks, Type element) {
@@ -109,9 +109,10 @@ std::function<void()> start_staging(KernelSource& source, const Operand& operand
                                     Type element, Expr step) {
   std::vector<std::string> copies;
   std::vector<Chunk> converted;
+  std::map<std::string, std::string> starts;
   for (const Chunk& chunk : chunks) {
     if (const auto copy = as_copy(source, operand, chunk, element)) {
-      copies.push_back(start_copy(source, chunk, *copy, element, step));
+      copies.push_back(start_copy(source, chunk, *copy, element, step, starts));
     } else {
       converted.push_back(chunk);
     }

@@ -11,8 +11,10 @@ FUNCTION T& shared_at(u32 offset) {
 }
 
 // Keeps a computation where it is written, which is ahead of the wait for inputs.
-FUNCTION void pin(i32& value) { asm volatile("" : "+r"(value)); }
-FUNCTION void pin(i64& value) { asm volatile("" : "+l"(value)); }
+template <class T>
+FUNCTION void pin(const T*& pointer) {
+  asm volatile("" : "+l"(pointer));
+}
 
 // Copies the first `bytes` of a chunk, and fills the rest with zeros.
 FUNCTION void copy_chunk(u32 to, const void* from, i32 bytes) {
@@ -94,11 +96,10 @@ FUNCTION void multiply_fragments(Sum* sums, const u32 (&rows)[4], u32 first, u32
 }
 
 // Tensor cores take 11 bits of an f32. Two such parts hold 22, and three products of parts give an f32 product.
-// The low part of an infinity or a NaN is 0.
+// The high part is always finite, so that an infinity takes part in one product only.
 FUNCTION void split_f32(u32 bits, u32& high, u32& low) {
   const f32 value = f32_from_bits(bits);
-  // Rounding makes the low parts cancel over a sum. It must not carry into an infinity, or out of a NaN.
-  const bool is_ordinary = fabsf(value) < 3.4e38f;
-  high = is_ordinary ? (bits + 0x1000) & 0xffffe000 : value == value ? bits : 0x7fc00000;
-  low = is_ordinary ? bits_of_f32(value - f32_from_bits(high)) : 0;
+  // Rounding makes the low parts cancel over a sum.
+  high = (bits_of_f32(fminf(fmaxf(value, -3.4e38f), 3.4e38f)) + 0x1000) & 0xffffe000;
+  low = bits_of_f32(value - f32_from_bits(high));
 }

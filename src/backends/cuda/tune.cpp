@@ -48,6 +48,12 @@ double time_step(Context& context, const Plan& plan, const Step& step, CUfunctio
   return pairs[pairs.size() / 2] / 2;
 }
 
+// Candidates with neighbouring estimates are often alike, so later trials lie further apart in the list.
+size_t spread(size_t trial, size_t trials, size_t candidates) {
+  const size_t skipped = std::min(candidates, (std::getenv("X_TRIALS") ? 7 : 3) * trials) - trials;
+  return trial + skipped * trial * trial * trial / (trials * trials * trials);
+}
+
 }  // namespace
 
 std::vector<size_t> tune(Context& context, const Plan& plan, const std::vector<std::vector<Candidate>>& lists,
@@ -74,7 +80,7 @@ std::vector<size_t> tune(Context& context, const Plan& plan, const std::vector<s
       continue;
     }
     contests.push_back({list, steps.size(), count, std::move(key)});
-    for (size_t trial = 0; trial < count; ++trial) steps.push_back(lists[list][trial]());
+    for (size_t trial = 0; trial < count; ++trial) steps.push_back(lists[list][spread(trial, count, lists[list].size())]());
   }
 
   const std::vector<Function> functions = load_functions(context, steps, DiskCache());
@@ -87,7 +93,7 @@ std::vector<size_t> tune(Context& context, const Plan& plan, const std::vector<s
       seconds.push_back(time_step(context, plan, steps[trial], functions[trial].get(), stream.get()));
       log += fmt::format("{}\t{:.2f} us\t{}\n", trial - first, seconds.back() * 1e6, steps[trial].launch.schedule);
     }
-    winners[list] = std::ranges::min_element(seconds) - seconds.begin();
+    winners[list] = spread(std::ranges::min_element(seconds) - seconds.begin(), count, lists[list].size());
     cache.store(key, std::to_string(winners[list]));
   }
   if (!options.dump_folder.empty()) std::ofstream(options.dump_folder + "/tuning.txt", std::ios::app) << log;
