@@ -146,7 +146,8 @@ gpu::Launch write_attention(gpu::KernelSource& source, const Elements& elements,
 // The table has a part for each value of the remainders by which the load tells groups apart.
 std::optional<Scalar> tabulated(Plan& plan, Kernel& kernel, FormulaWriter& writer, const Instruction& load) {
   const Shape& scores = kernel.node.as<Attention>()->score.shape;
-  if (load.op != Op::load || plan.buffer_of(kernel, load.source).role != Buffer::constant || !load.guards.empty()) return {};
+  if (load.op != Op::load || plan.buffer_of(kernel, load.source).role != Buffer::constant || !load.guards.empty())
+    return {};
   const Expr offset = load.index[0];
   if (!offset.uses_axis(1) || !offset.uses_axis(2) || offset.uses_data() || offset.uses_symbols()) return {};
   Shape parts;
@@ -155,22 +156,28 @@ std::optional<Scalar> tabulated(Plan& plan, Kernel& kernel, FormulaWriter& write
   for (const Term& term : offset.terms()) {
     const Atom& atom = *term.factors[0];
     if (std::ranges::none_of(term.factors, [](const Atom* factor) { return to_expr(*factor).uses_axis(0); })) continue;
-    if (term.factors.size() > 1 || to_expr(atom).axes() != 1 || (atom.kind != Atom::remainder && atom.kind != Atom::axis)) return {};
+    if (term.factors.size() > 1 || to_expr(atom).axes() != 1 ||
+        (atom.kind != Atom::remainder && atom.kind != Atom::axis))
+      return {};
     parts.push_back(atom.kind == Atom::axis ? atom.left : atom.right);
     part.push_back(to_expr(atom));
-    in_table = in_table + (Expr::axis(static_cast<int>(2 + parts.size()), parts.back()) - part.back()) * term.coefficient;
+    in_table =
+        in_table + (Expr::axis(static_cast<int>(2 + parts.size()), parts.back()) - part.back()) * term.coefficient;
   }
   // Fragments of 16 queries by 8 keys. Query 8 * high + low and key 2 * pair + odd lie at [low, pair, high, odd].
   const Shape shape = joined(parts, {ceil_div(scores[1], 16), ceil_div(scores[2], 8), 8, 4, 2, 2});
   if (!product(shape).is_constant() || product(shape).constant() > largest_table) return {};
   const Index at = axes_of(shape), within = part_of(at, parts.size(), at.size()), axes = axes_of(scores);
-  const Expr query = min(within[0] * 16 + within[4] * 8 + within[2], scores[1] - 1), key = min(within[1] * 8 + within[3] * 2 + within[5], scores[2] - 1);
+  const Expr query = min(within[0] * 16 + within[4] * 8 + within[2], scores[1] - 1),
+             key = min(within[1] * 8 + within[3] * 2 + within[5], scores[2] - 1);
   FormulaWriter filler;
-  const Scalar element = filler.load(load.source, load.type, {substitute(in_table, joined({0, query, key}, part_of(at, 0, parts.size())))});
+  const Scalar element = filler.load(load.source, load.type,
+                                     {substitute(in_table, joined({0, query, key}, part_of(at, 0, parts.size())))});
   const Array table = plan.constant(kernel, {shape, filler.finish(element)}, plan.buffer_of(kernel, load.source).type);
   plan.buffers.push_back({.role = Buffer::constant, .type = table.type, .elements = table.size(), .contents = table});
   kernel.arguments.push_back(static_cast<int>(plan.buffers.size()) - 1);
-  const Index place = joined(part, {axes[1] / 16, axes[2] / 8, axes[1] % 8, axes[2] / 2 % 4, axes[1] / 8 % 2, axes[2] % 2});
+  const Index place =
+      joined(part, {axes[1] / 16, axes[2] / 8, axes[1] % 8, axes[2] / 2 % 4, axes[1] / 8 % 2, axes[2] % 2});
   return writer.load(static_cast<int>(kernel.arguments.size()) - 1, load.type, {flatten(place, shape)});
 }
 
@@ -219,7 +226,9 @@ std::vector<Candidate> attention_candidates(Plan& plan, const Kernel& kernel, co
   }
   std::ranges::stable_sort(ways, {}, &std::pair<double, Sharing>::first);
   const auto prepared = std::make_shared<Kernel>(kernel);
-  prepared->node.as<Attention>()->score.formula = rewritten(attention.score.formula, [&](FormulaWriter& writer, const Instruction& step) { return tabulated(plan, *prepared, writer, step); });
+  prepared->node.as<Attention>()->score.formula = rewritten(
+      attention.score.formula,
+      [&](FormulaWriter& writer, const Instruction& step) { return tabulated(plan, *prepared, writer, step); });
   std::vector<Candidate> found;
   for (const auto& way : ways) {
     found.emplace_back([&plan, prepared, elements, sharing = way.second] {

@@ -148,7 +148,8 @@ class ContractionWriter {
     const Instruction& store = *std::ranges::find(node.epilogue.code, Op::store, &Instruction::op);
     const int last = static_cast<int>(node.domain.size()) - 1;
     const Expr offset = store.index[0];
-    by_column_ = gpu::nearest_axis(store, node.domain, source_.sizes().examples()) == last && stride_along(offset, last).has_value();
+    by_column_ = gpu::nearest_axis(store, node.domain, source_.sizes().examples()) == last &&
+                 stride_along(offset, last).has_value();
     const int widest = std::min(8, chunk_bytes / static_cast<int>(size_of(source_.buffer(store.source).type)));
     const int lanes = gpu::vector_lanes(store, node.domain, last, widest);
     by_column_ = by_column_ || lanes > 1;
@@ -185,8 +186,8 @@ class ContractionWriter {
       source_.open(fmt::format("if ({})", source_.text(runs[0].needed)));
       source_.line("Sum results[{}];", runs.size() * run_columns_);
       for (size_t n = 0; n < runs.size(); ++n) {
-        source_.line("gather_sums<{}>(results + {}, {}, {});", run_columns_, n * run_columns_, source_.text(runs[n].row),
-                     source_.text(runs[n].run * run_columns_));
+        source_.line("gather_sums<{}>(results + {}, {}, {});", run_columns_, n * run_columns_,
+                     source_.text(runs[n].row), source_.text(runs[n].run * run_columns_));
       }
       finish();
       source_.close();
@@ -251,7 +252,8 @@ class ContractionWriter {
         {"sums_plane", footprint_.sums_plane},
         {"barriers_start", footprint_.barriers_start},
         {"has_packed_weights", product_.workload.has_packed_weights},
-        {"prefetches_weights", product_.workload.has_packed_weights && footprint_.blocks <= 2 * hardware_.units && !std::getenv("X_NO_PREFETCH")},
+        {"prefetches_weights", product_.workload.has_packed_weights && footprint_.blocks <= 2 * hardware_.units &&
+                                   !std::getenv("X_NO_PREFETCH")},
         {"stages_through_registers", through_registers_}};
     std::string text = fmt::format("#define HOPPER {:d}\n", hardware_.is_hopper());
     for (const auto& [name, value] : constants) text += fmt::format("constexpr int {} = {};\n", name, value);

@@ -71,7 +71,9 @@ FUNCTION int first_block() { return warpgroups == 1 ? 0 : __shfl_sync(~0u, THREA
 
 // A stage takes this many products, each of one tap and two chunks deep. These give their offsets in it.
 constexpr int products = taps * slab_products;
-FUNCTION int input_offset(int product) { return tap_slot(product / slab_products) * slab_bytes + product % slab_products * 32; }
+FUNCTION int input_offset(int product) {
+  return tap_slot(product / slab_products) * slab_bytes + product % slab_products * 32;
+}
 FUNCTION int weights_offset(int product, int part) {
   return (part * taps + product / slab_products) * tap_bytes + product % slab_products * 32;
 }
@@ -96,7 +98,8 @@ FUNCTION void multiply_rows(Sums& sums, const Rows& rows, u32 stage, int product
   UNROLL for (int n = 0; n < row_blocks * lane_sums && !adds; ++n) sums[n / lane_sums][n % lane_sums] = 0;
   UNROLL for (int pair = 0; pair < columns / 16; ++pair) {
     u32 both[4];
-    load_matrices(both, stage + weights_start + swizzled(offset + weights_offset(product, part)) + pair * 16 * slab_bytes);
+    load_matrices(both,
+                  stage + weights_start + swizzled(offset + weights_offset(product, part)) + pair * 16 * slab_bytes);
     UNROLL for (int block = 0; block < row_blocks; ++block) {
       multiply_fragments(sums[block] + 8 * pair, rows[block], both[0], both[1]);
       multiply_fragments(sums[block] + 8 * pair + 4, rows[block], both[2], both[3]);
@@ -115,7 +118,8 @@ FUNCTION void multiply_stage(Sums& sums, u32 stage) {
   open_products();
   UNROLL for (int product = 0; product < products; ++product) {
     UNROLL for (int block = 0; block < row_blocks; ++block) {
-      multiply_warpgroup(sums[block], inputs[block] + input_offset(product) / 16, weights + weights_offset(product, 0) / 16, true);
+      multiply_warpgroup(sums[block], inputs[block] + input_offset(product) / 16,
+                         weights + weights_offset(product, 0) / 16, true);
     }
   }
   commit_products();
@@ -137,15 +141,18 @@ FUNCTION void multiply_split_stage(Sums& sums, u32 stage) {
     Rows high[run], low[run];
     UNROLL for (int n = 0; n < run && first + n < products; ++n) load_rows(low[n], stage, first + n);
     UNROLL for (int n = 0; n < run && first + n < products; ++n) {
-      UNROLL for (int k = 0; k < 4 * row_blocks; ++k) split_f32(low[n][k / 4][k % 4], high[n][k / 4][k % 4], low[n][k / 4][k % 4]);
+      UNROLL for (int k = 0; k < 4 * row_blocks; ++k)
+          split_f32(low[n][k / 4][k % 4], high[n][k / 4][k % 4], low[n][k / 4][k % 4]);
       open_products();
       multiply_rows(partial, low[n], stage, first + n, 0, n > 0);
       multiply_rows(partial, high[n], stage, first + n, 1, true);
     }
-    UNROLL for (int n = 0; n < run && first + n < products; ++n) multiply_rows(partial, high[n], stage, first + n, 0, true);
+    UNROLL for (int n = 0; n < run && first + n < products; ++n)
+        multiply_rows(partial, high[n], stage, first + n, 0, true);
     commit_products();
     await_products<0>(partial);
-    UNROLL for (int n = 0; n < row_blocks * lane_sums; ++n) sums[n / lane_sums][n % lane_sums] += partial[n / lane_sums][n % lane_sums];
+    UNROLL for (int n = 0; n < row_blocks * lane_sums; ++n) sums[n / lane_sums][n % lane_sums] +=
+        partial[n / lane_sums][n % lane_sums];
   }
 }
 
@@ -182,7 +189,8 @@ FUNCTION void prepare_tile(const u8* weights, int steps, int rank) {
 #if HOPPER
   // The weights that do not fit yet can at least come as far as the cache.
   if (prefetches_weights && THREAD == 0 && steps > stages) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(weights + stages * weights_bytes), "r"((steps - stages) * weights_bytes));
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(weights + stages * weights_bytes),
+                 "r"((steps - stages) * weights_bytes));
   }
   if (split > 1) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 #endif
@@ -210,16 +218,19 @@ FUNCTION void multiply_tile(Sums& sums, const u8* weights, int steps, StageOpera
 #else
     BARRIER();
 #endif
-    if constexpr (parts == 1) multiply_stage(sums, stage * stage_bytes);
-    if constexpr (parts == 2) multiply_split_stage(sums, stage * stage_bytes);
+    // Warpgroup products from shared memory run on by themselves, so the step before may not have ended yet.
+    constexpr bool runs_on = HOPPER && parts == 1;
+    if constexpr (runs_on) multiply_stage(sums, stage * stage_bytes);
     if (reuses_stages && step + stages_ahead < steps) {
-      if (HOPPER && parts == 1) {
+      if (runs_on) {
         await_products<1>(sums);
         BARRIER();
       }
       if (has_packed_weights && step > 0) fetch_weights(weights, step + stages_ahead, free_stage);
       stage_operands(step + stages_ahead, free_stage * stage_bytes);
     }
+    if constexpr (!runs_on && parts == 1) multiply_stage(sums, stage * stage_bytes);
+    if constexpr (parts == 2) multiply_split_stage(sums, stage * stage_bytes);
     end_copy_group();
     free_stage = stage;
     stage = stage + 1 == stages ? 0 : stage + 1;
@@ -283,7 +294,8 @@ FUNCTION void gather_sums(Sum* gathered, int row, int column) {
     UNROLL for (int first = 0; first < count; first += width) {
       const u32 at = column + first;
       const Piece piece = shared_at<Piece>(place_of_sums(rank, row, at / 8, at / 4 % 2) + at % 4 * 4);
-      UNROLL for (int n = 0; n < width; ++n) gathered[first + n] = rank == 0 ? piece.sums[n] : gathered[first + n] + piece.sums[n];
+      UNROLL for (int n = 0; n < width; ++n) gathered[first + n] =
+          rank == 0 ? piece.sums[n] : gathered[first + n] + piece.sums[n];
     }
   }
 }

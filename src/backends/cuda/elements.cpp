@@ -51,7 +51,8 @@ std::string Elements::warpgroup_product(int columns) const {
     sums += fmt::format("{}SUM(sums[{}])", n == 0 ? "" : ", ", n);
   }
   // Floats take a sign for each operand, and 16-bit ones in shared memory also whether they are transposed.
-  const auto function = [&](std::string_view input_type, std::string_view operand, std::string_view bindings, std::string_view transposes) {
+  const auto function = [&](std::string_view input_type, std::string_view operand, std::string_view bindings,
+                            std::string_view transposes) {
     return fmt::format(
         "FUNCTION void multiply_warpgroup(Sum* sums, {} input, u64 weights, int adds) {{\n"
         "  asm volatile(\"{{.reg .pred adds; setp.ne.b32 adds, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} "

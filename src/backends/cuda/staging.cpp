@@ -63,14 +63,16 @@ Expr terms_using(Expr value, Expr variable) {
 std::string start_copy(KernelSource& source, const Chunk& chunk, const Copy& copy, Type element, Expr step,
                        std::map<std::string, std::string>& starts) {
   const Expr moving = terms_using(copy.offset, step) + copy.offset.constant();
-  const auto [start, is_new] = starts.try_emplace(fmt::format("a{} + ({})", copy.source, source.text(copy.offset - moving)));
+  const auto [start, is_new] =
+      starts.try_emplace(fmt::format("a{} + ({})", copy.source, source.text(copy.offset - moving)));
   if (is_new) {
     start->second = source.fresh_name("start");
-    source.line("auto* {0} = (const {1}*){2}; pin({0});", start->second, gpu::type_name(element), start->first);
+    source.line("auto* {0} = (const {1}*){2}; prefetch({0} + {3});", start->second, gpu::type_name(element),
+                start->first, moving.constant());
   }
-  return fmt::format("if ({}) copy_chunk({}, {} + ({}) + {}, {} ? {} : 0);", source.text(chunk.needed), chunk.place, start->second,
-                     source.text(moving - moving.constant()), moving.constant(), source.text(copy.guards),
-                     source.text(copy.lanes * static_cast<int64_t>(size_of(element))));
+  return fmt::format("if ({}) copy_chunk({}, {} + ({}) + {}, {} ? {} : 0);", source.text(chunk.needed), chunk.place,
+                     start->second, source.text(moving - moving.constant()), moving.constant(),
+                     source.text(copy.guards), source.text(copy.lanes * static_cast<int64_t>(size_of(element))));
 }
 
 void convert(KernelSource& source, const Operand& operand, std::span<const Chunk> chunks, Type element) {

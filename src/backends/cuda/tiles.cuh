@@ -10,11 +10,8 @@ FUNCTION T& shared_at(u32 offset) {
   return *(T*)(shared_memory + offset);
 }
 
-// Keeps a computation where it is written, which is ahead of the wait for inputs.
-template <class T>
-FUNCTION void pin(const T*& pointer) {
-  asm volatile("" : "+l"(pointer));
-}
+// Keeps the computation of an address ahead of the wait for inputs. The L2 cache is coherent, so this is safe there.
+FUNCTION void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Copies the first `bytes` of a chunk, and fills the rest with zeros.
 FUNCTION void copy_chunk(u32 to, const void* from, i32 bytes) {

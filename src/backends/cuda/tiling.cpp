@@ -118,9 +118,10 @@ double estimated_cycles(const Workload& workload, const Tiling& tiling, const Ha
   // A product is bound either by the tensor cores or by reading its operands from shared memory.
   const double products = real(footprint.taps) * tiling.slab_bytes / 32 * rows / block_rows * (2 * workload.parts - 1);
   const double patch = real(footprint.patch_slots * tiling.slab_bytes), weights = real(footprint.weights_bytes);
-  const double reads = hardware.is_hopper() ? (workload.parts == 1 ? 16 : 9) + columns / 4 : 16 + columns / tiling.row_blocks;
-  const double multiplying = std::max(products * columns / (hardware.is_hopper() ? 2 : 1.25),
-                                      products * reads + (patch + weights) / 128);
+  const double reads =
+      hardware.is_hopper() ? (workload.parts == 1 ? 16 : 9) + columns / 4 : 16 + columns / tiling.row_blocks;
+  const double multiplying =
+      std::max(products * columns / (hardware.is_hopper() ? 2 : 1.25), products * reads + (patch + weights) / 128);
   // Short rows waste part of each request, and the first wave's weights arrive before the inputs are ready.
   const double late_share = workload.has_packed_weights ? 1 - 0.8 * std::min(1.0, tiling.stages / steps) / waves : 1;
   const double loading = (patch * std::sqrt(128.0 / tiling.slab_bytes) + weights * late_share) / 48;
@@ -146,7 +147,8 @@ std::vector<Tiling> tilings(const Workload& workload, const Hardware& hardware) 
       continue;
     for (const int columns : {16, 32, 48, 64, 80, 96, 128, 160, 192, 256}) {
       tiling.columns = columns;
-      if (is_wasteful(workload.columns, columns, 16) || sum_registers(workload, tiling) > 96 + 32 * workload.parts) continue;
+      if (is_wasteful(workload.columns, columns, 16) || sum_registers(workload, tiling) > 96 + 32 * workload.parts)
+        continue;
       for (const int slab_bytes : {128, 64, 32}) {
         tiling.slab_bytes = slab_bytes;
         if (is_wasteful(workload.depth_bytes, slab_bytes, 32)) continue;

@@ -80,7 +80,8 @@ std::vector<size_t> tune(Context& context, const Plan& plan, const std::vector<s
       continue;
     }
     contests.push_back({list, steps.size(), count, std::move(key)});
-    for (size_t trial = 0; trial < count; ++trial) steps.push_back(lists[list][spread(trial, count, lists[list].size())]());
+    for (size_t trial = 0; trial < count; ++trial)
+      steps.push_back(lists[list][spread(trial, count, lists[list].size())]());
   }
 
   const std::vector<Function> functions = load_functions(context, steps, DiskCache());
