@@ -128,7 +128,7 @@ EMBED = """
 import json, sys
 if sys.argv[1] == "marquet":
     import marquet.onnxruntime
-    sys.modules["onnxruntime"] = marquet.onnxruntime
+    marquet.onnxruntime.replace_onnxruntime()
 from fastembed import TextEmbedding
 from fastembed.common.model_description import ModelSource, PoolingType
 

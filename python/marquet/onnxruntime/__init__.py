@@ -1,5 +1,8 @@
 """Stands in for the onnxruntime package: `import marquet.onnxruntime as ort`."""
 
+import sys
+
+from marquet._native import Error
 from marquet.onnxruntime.options import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -33,5 +36,15 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "preload_dlls",
+    "replace_onnxruntime",
     "set_default_logger_severity",
 ]
+
+# Libraries catch ONNX Runtime's exceptions by these names.
+Fail = InvalidArgument = InvalidGraph = InvalidProtobuf = NoSuchFile = RuntimeException = Error
+
+
+def replace_onnxruntime() -> None:
+    """Makes every later import of onnxruntime, or of the inner modules that libraries use, give this package."""
+    for inner in ("", ".capi", ".capi.onnxruntime_inference_collection", ".capi.onnxruntime_pybind11_state"):
+        sys.modules[f"onnxruntime{inner}"] = sys.modules[__name__]
