@@ -68,7 +68,7 @@ def error_of(found: Array, expected: Array) -> float:
     """Infinite if the shapes or any integers differ."""
     if found.shape != expected.shape or (expected.dtype.kind != "f" and not np.array_equal(found, expected)):
         return np.inf
-    return float(np.linalg.norm(found.astype(np.float64) - expected) / max(np.linalg.norm(expected), 1e-30))
+    return float(np.linalg.norm(found.astype(np.float64) - expected) / max(float(np.linalg.norm(expected)), 1e-30))
 
 
 def compare(folder: Path, args: argparse.Namespace) -> bool:

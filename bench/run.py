@@ -64,7 +64,8 @@ class Worker:
         self.load_deadline = time.monotonic() + args.timeout
 
     def wait_until_loaded(self) -> None:
-        if not select.select([self.process.stdout], [], [], max(0, self.load_deadline - time.monotonic()))[0]:
+        output = self.process.stdout
+        if output and not select.select([output], [], [], max(0, self.load_deadline - time.monotonic()))[0]:
             self.process.kill()
 
     def result(self) -> Result:

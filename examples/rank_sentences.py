@@ -43,6 +43,5 @@ print(f"\n{QUESTION}")
 for score, sentence in sorted(zip(meanings[1:] @ meanings[0], SENTENCES, strict=True), reverse=True):
     print(f"  {score:5.2f}  {sentence}")
 print(f"\nDevice: {model.device} ({model.report()['device_description']})")
-print(
-    f"Load and first run: {ready - started:.2f} s. A run of {len(encodings)} sentences: {(finished - ready) * 1e3:.1f} ms."
-)
+print(f"Load and first run: {ready - started:.2f} s")
+print(f"A run of {len(encodings)} sentences: {(finished - ready) * 1e3:.1f} ms")

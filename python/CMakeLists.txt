@@ -9,6 +9,7 @@ nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${binding_sou
 target_link_libraries(_native PRIVATE marquet Python::NumPy)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 nanobind_add_stub(native_stub MODULE marquet._native OUTPUT ${package}/_native.pyi
+                  PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/bindings/stub_patterns.txt
                   PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} DEPENDS _native EXCLUDE_FROM_ALL)
 
 # The build folder holds a whole package, made of links, so that it can be imported without being installed.

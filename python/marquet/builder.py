@@ -126,10 +126,10 @@ class Builder:
         then the collected ones, stacked.
         """
 
-        def step(iteration: _native.Value, values: list[_native.Value]) -> list[_native.Value]:
+        def step(iteration: _native.Value, values: Sequence[_native.Value]) -> list[_native.Value]:
             return self._unwrap(body(*self._wrap([iteration, *values])))
 
-        test = keep_going and (lambda values: self._value(keep_going(*self._wrap(values))))
+        test = None if keep_going is None else lambda values: self._value(keep_going(*self._wrap(values)))
         return self._wrap(self._native.loop(self._argument(count), self._unwrap(carried), step, test))
 
     def crop(self, x: Value, offsets: Amounts | None = None, size: Amounts | None = None, **options: Any) -> Value:

@@ -62,7 +62,7 @@ def _is_weight(tensor: Any) -> bool:
     return isinstance(tensor, torch.nn.Parameter) or hasattr(tensor, "_dynamo_static_input_type")
 
 
-class _Closure(torch.nn.Module):  # type: ignore[misc]
+class _Closure(torch.nn.Module):
     """The graph as a module that takes only the tensors which stay inputs."""
 
     def __init__(self, graph: _Graph, arguments: Sequence[Any]) -> None:

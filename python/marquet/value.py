@@ -98,10 +98,10 @@ class Value:
         return self.builder.reorder(self, dtype=dtype)
 
     def reshape(self, *shape: int | Sequence[int]) -> Value:
-        return self.builder.reshape(self, np.ravel(shape).tolist())  # type: ignore[arg-type]
+        return self.builder.reshape(self, np.ravel(shape).tolist())
 
     def transpose(self, *perm: int | Sequence[int]) -> Value:
-        return self.builder.transpose(self, np.ravel(perm).tolist() or None)  # type: ignore[arg-type]
+        return self.builder.transpose(self, np.ravel(perm).tolist() or None)
 
     def __getitem__(self, key: Any) -> Value:
         """NumPy's basic indexing: integers, slices, None and an ellipsis."""

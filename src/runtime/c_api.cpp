@@ -1,6 +1,7 @@
 #include <marquet/marquet.h>
 
 #include <marquet/engine.hpp>
+#include <span>
 
 #include "base/context.hpp"
 

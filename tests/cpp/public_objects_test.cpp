@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 #include <marquet/marquet.h>
 
+#include <array>
+#include <filesystem>
 #include <future>
 #include <marquet/builder.hpp>
 #include <marquet/marquet.hpp>

@@ -2,9 +2,10 @@
 
 import math
 
-import marquet
 import ml_dtypes  # noqa: F401 - teaches NumPy the name "bfloat16"
 import numpy as np
+
+import marquet
 
 TYPES = ["float32", "float16", "bfloat16", "float64", "int8", "uint8", "int16", "int32", "int64", "bool"]
 FORMATS_BY_RANK = {

@@ -5,8 +5,9 @@ As a script, it checks those named (or all) on OpenCL, so that a test can choose
 
 import sys
 
-import marquet
 import numpy as np
+
+import marquet
 
 
 class Network(marquet.Builder):

@@ -8,8 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
 from marquet._native import Engine, Error, Memory, Port
 from marquet.model import Options, compile, load
 from marquet.onnxruntime.options import PROVIDERS, Providers, RunOptions, SessionOptions, device_for
@@ -35,7 +33,7 @@ class ModelMetadata:
 
 
 def _describe(port: Port) -> NodeArg:
-    text = type_text(np.dtype(port.dtype))
+    text = type_text(port.dtype)
     text = f"seq({text})" if port.is_sequence else text
     shape = [] if port.is_sequence else port.shape or []
     return NodeArg(port.name, f"optional({text})" if port.is_optional else text, shape)
@@ -141,4 +139,5 @@ class InferenceSession:
     ) -> dict[str, Any]:
         if self._profiles:
             self._profiled_inputs = dict(inputs)
-        return self.model.run(inputs, outputs, cancelled=options and partial(getattr, options, "terminate"))
+        cancelled = None if options is None else partial(getattr, options, "terminate")
+        return self.model.run(inputs, outputs, cancelled=cancelled)

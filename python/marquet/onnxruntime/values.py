@@ -54,7 +54,7 @@ class OrtValue:
         return cls(data)
 
     def numpy(self) -> NDArray[Any]:
-        return np.asarray(self.memory.numpy())
+        return self.memory.numpy()
 
     def update_inplace(self, data: Any) -> None:
         self.memory.write(unwrap(data))
@@ -63,7 +63,7 @@ class OrtValue:
         return list(self.memory.shape)
 
     def data_type(self) -> str:
-        return type_text(np.dtype(self.memory.dtype))
+        return type_text(self.memory.dtype)
 
     def data_ptr(self) -> int:
         return self.memory.handle

@@ -69,7 +69,7 @@ def _squares(found: Array, expected: Array) -> tuple[float, float]:
     if found.shape != expected.shape:
         return math.inf, 1
     if expected.dtype.kind in "iub":
-        return np.count_nonzero(found != expected), expected.size
+        return int(np.count_nonzero(found != expected)), expected.size
     found, expected = found.astype(np.float64), expected.astype(np.float64)
     differs = (found != expected) & ~(np.isnan(found) & np.isnan(expected))
     return np.square(found[differs] - expected[differs]).sum(), np.square(expected[np.isfinite(expected)]).sum()

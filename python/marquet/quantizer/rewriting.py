@@ -48,7 +48,7 @@ class _Draft:
 
     def constant(self, name: str, array: Array) -> str:
         self.initializers.append(numpy_helper.from_array(array, self.fresh(name)))
-        return self.initializers[-1].name
+        return str(self.initializers[-1].name)
 
     def add(self, op_type: str, inputs: Sequence[str], name: str, **attributes: int) -> str:
         name = self.fresh(name)

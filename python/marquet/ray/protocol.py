@@ -31,10 +31,10 @@ class Request:
 def describe(ports: Sequence[Port]) -> list[dict[str, Any]]:
     described = []
     for port in ports:
-        if port.is_sequence or np.dtype(port.dtype) not in DATATYPES:
+        if port.is_sequence or port.dtype not in DATATYPES:
             raise Error(f'the protocol cannot carry "{port.name}"; it has tensors of {", ".join(DTYPES)}')
         shape = [extent if isinstance(extent, int) else -1 for extent in port.shape or []]
-        described.append({"name": port.name, "datatype": DATATYPES[np.dtype(port.dtype)], "shape": shape})
+        described.append({"name": port.name, "datatype": DATATYPES[port.dtype], "shape": shape})
     return described
 
 
@@ -47,7 +47,7 @@ def _field(message: Any, key: str, kind: type, default: Any = ...) -> Any:
 
 def _from_json(values: list[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """NumPy alone would take 1.5 for an integer, and null or "1" for a float."""
-    allowed = {"b": {bool}, "i": {int}, "u": {int}}.get(dtype.kind, {int, float})
+    allowed: set[type] = {bool} if dtype.kind == "b" else {int} if dtype.kind in "iu" else {int, float}
     items = np.array(values, object).ravel()
     if not set(map(type, items)) <= allowed:
         raise Error(f"its data must be a regular list of {DATATYPES[dtype]} values")

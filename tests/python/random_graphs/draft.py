@@ -4,9 +4,10 @@ import math
 import random
 from dataclasses import replace
 
-import marquet
 import numpy as np
 from buffers import FORMATS_BY_RANK, is_float
+
+import marquet
 
 from .case import Case, Ref, Step, add_step
 

@@ -19,7 +19,7 @@ def check_seeds(seeds, arguments, deadline, pipe):
             break
         try:
             pipe.send(find_fault(generate(seed, arguments.theme, arguments.size), arguments.device))
-        except Exception:  # noqa: BLE001 - the reference or the builder refused a valid network
+        except Exception:
             pipe.send(traceback.format_exc(limit=-3))
 
 
