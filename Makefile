@@ -23,7 +23,7 @@ define set_up
 	@cmake/install_packages.sh $(1)
 	@test -x .venv/bin/python || python3 -m venv .venv
 	@.venv/bin/python -m pip install --quiet "pip>=25.1"
-	.venv/bin/python -m pip install --quiet --group $(2)
+	.venv/bin/python -m pip install --quiet --no-compile --group $(2)
 endef
 
 define compile

@@ -25,6 +25,7 @@ def _rows(inputs: Tensors) -> int:
 
 
 def _run_alone(model: Model, inputs: Tensors, timeout: float) -> Tensors | Error:
+    model.reset()  # State that a model keeps between runs must not pass from one client to another.
     try:
         return model.run(inputs, timeout=timeout)
     except Error as error:
