@@ -53,7 +53,7 @@ int64_t packed_bytes(const Product& product, const Tiling& tiling) {
 
 std::optional<Array> pack_weights(const Plan& plan, const Kernel& kernel, const Product& product,
                                   const Tiling& tiling) {
-  const Array weights = plan.constant(kernel, kernel.node.as<Contraction>()->weights, product.weights.type());
+  const Array weights = plan.constant(kernel, product.weights, product.weights.type());
   const Footprint footprint(product.workload, tiling);
   const int64_t columns = product.workload.columns, column_tiles = ceil_div(columns, tiling.columns).constant();
   const int64_t folded_taps = product.weights.shape[3].constant(), channels = product.weights.shape[4].constant();
@@ -66,7 +66,7 @@ std::optional<Array> pack_weights(const Plan& plan, const Kernel& kernel, const 
        ++number) {
     const int64_t tap = number % footprint.taps, place = number / footprint.taps % tiling.columns;
     const int64_t tile = number / footprint.taps / tiling.columns;
-    const int64_t column = tile % column_tiles * tiling.columns + column_in_row(place);
+    const int64_t column = tile % column_tiles * tiling.columns + column_in_row(place, footprint.lane_columns);
     const int64_t first = ((tile / column_tiles * columns + column) * footprint.taps + tap) * folded_taps * channels;
     if (column >= columns) std::ranges::fill(row, std::byte{});
     for (int64_t folded = 0; folded < folded_taps && column < columns; ++folded) {

@@ -17,6 +17,16 @@ int work_of(const Formula& formula) {
   return formula.arithmetic() + 12 * static_cast<int>(std::ranges::count_if(formula.code, is_slow));
 }
 
+int store_lanes(const gpu::KernelSource& source) {
+  const Node& node = source.kernel().node;
+  const Instruction& store = *std::ranges::find(node.epilogue.code, Op::store, &Instruction::op);
+  const int last = static_cast<int>(node.domain.size()) - 1;
+  const int lanes = gpu::vector_lanes(
+      store, node.domain, last, std::min(8, chunk_bytes / static_cast<int>(size_of(source.buffer(store.source).type))));
+  const bool is_nearest = gpu::nearest_axis(store, node.domain, source.sizes().examples()) == last;
+  return lanes > 1 || (is_nearest && stride_along(store.index[0], last)) ? lanes : 0;
+}
+
 // A kernel that reads packed weights instead of the contraction's own.
 Kernel with_packed_weights(Plan& plan, Kernel kernel) {
   plan.buffers.push_back({.role = Buffer::constant, .type = u8, .elements = 0});
@@ -57,7 +67,19 @@ Product::Product(const gpu::KernelSource& source, const Elements& elements, int 
   const int spatial = anchor.spatial_rank(), kept = spatial - folded_axes;
   const Shape taps = part_of(anchor.weights.shape, 2, 2 + kept);
   const Shape folded = part_of(anchor.weights.shape, 2 + kept, 2 + spatial);
-  const Shape positions = part_of(domain, 1, 2 + spatial), inner{product(folded), anchor.weights.shape.back()};
+  const Shape positions = part_of(domain, 1, 2 + spatial);
+  // The depth runs over the folded taps and then the channels, unless it is windows that lie in memory as vectors.
+  const int contiguous = gpu::contiguous_axis(source, anchor.input);
+  const bool by_window = kept == 0 && spatial > 0 && contiguous == spatial + 1 && anchor.dilations.back() == 1 &&
+                         anchor.strides.back() % 4 == 0 && folded.back() % 4 == 0;
+  Shape order = joined(folded, {anchor.weights.shape.back()});
+  if (by_window) std::ranges::rotate(order, order.end() - 1);
+  const Shape outer = part_of(order, 0, order.size() - 1), inner{product(outer), order.back()};
+  const auto taps_and_channel = [&](const Index& axes) {
+    Index found = joined(unflatten(axes[axes.size() - 2], outer), {axes.back()});
+    if (by_window) std::ranges::rotate(found, found.begin() + 1);
+    return found;
+  };
 
   rows = kept == 0 ? Shape{product(positions)} : spatial == 1 && positions[0] == 1 ? Shape{positions[1]} : positions;
   Shape covered = rows;
@@ -70,21 +92,21 @@ Product::Product(const gpu::KernelSource& source, const Elements& elements, int 
   }
 
   input.shape = joined(joined({domain[0]}, covered), inner);
-  const Index at = axes_of(input.shape), tap = unflatten(at[at.size() - 2], folded);
+  const Index at = axes_of(input.shape), tap = taps_and_channel(at);
   Index point =
       kept == 0 ? joined({at[0]}, unflatten(at[1], positions)) : domain_point(at[0], part_of(at, 1, at.size() - 2));
   for (int axis = kept; axis < spatial; ++axis) {
     point[2 + axis] = point[2 + axis] * anchor.strides[axis] + tap[axis - kept] * anchor.dilations[axis];
   }
-  input.formula = substitute(anchor.input.formula, joined(point, {at.back()}));
+  input.formula = substitute(anchor.input.formula, joined(point, {tap.back()}));
 
   weights.shape = joined({domain[0], domain.back(), product(taps)}, inner);
   const Index of = axes_of(weights.shape);
-  weights.formula = substitute(anchor.weights.formula, joined(joined({of[0], of[1]}, unflatten(of[2], taps)),
-                                                              joined(unflatten(of[3], folded), {of[4]})));
+  weights.formula =
+      substitute(anchor.weights.formula, joined(joined({of[0], of[1]}, unflatten(of[2], taps)), taps_and_channel(of)));
 
   const int lanes = elements.lanes();
-  input_is_by_chunk = gpu::contiguous_axis(source, anchor.input) == spatial + 2;
+  input_is_by_chunk = by_window || contiguous == spatial + 2;
   weights_are_by_chunk = gpu::contiguous_axis(source, anchor.weights) == spatial + 2;
   const bool pads =
       inner[0] != 1 && (input_is_by_chunk ? !always_at_most(2 * inner[1], lanes) : !always_at_most(inner[1], lanes));
@@ -103,6 +125,11 @@ Product::Product(const gpu::KernelSource& source, const Elements& elements, int 
   workload.staging_work =
       is_copy(source, input, sample, elements.input) ? (inner[0] == 1 ? 4 : 12) : 16 + lanes * per_lane;
   workload.epilogue_work = 4 + work_of(source.kernel().node.epilogue);
+  workload.store_lanes = store_lanes(source);
+  for (int argument = 0; argument < std::ssize(source.kernel().arguments); ++argument) {
+    const Buffer& buffer = source.buffer(argument);
+    workload.moved_bytes += source.estimate(buffer.elements) * static_cast<int64_t>(size_of(buffer.type));
+  }
 }
 
 gpu::Points Product::chunk_at(const Index& leading, Expr chunk) const {
@@ -147,9 +174,10 @@ std::vector<Candidate> contraction_candidates(Plan& plan, const Kernel& kernel, 
           const Workload& w = product->workload;
           std::string ax;
           for (auto& a : w.axes) ax += fmt::format("{}:{}:{};", a.extent, a.taps, a.stride);
-          step.launch.schedule +=
-              fmt::format(" | {} {} {} {} {} {} {} {} {:.0f}", ax, w.groups, w.columns, w.depth_bytes, w.parts,
-                          w.has_packed_weights, w.staging_work, w.epilogue_work, estimated_cycles(w, tiling, hardware));
+          step.launch.schedule += fmt::format(" | {} {} {} {} {} {} {} {} {:.0f}", ax, w.groups, w.columns,
+                                              w.depth_bytes, w.parts, w.has_packed_weights, w.staging_work,
+                                              fmt::format("{} {} {}", w.epilogue_work, w.store_lanes, w.moved_bytes),
+                                              estimated_cycles(w, tiling, hardware));
         }
         if (!is_constant) return step;
         std::ranges::replace(step.launch.buffers, prepared->arguments.back(), packed_weights);

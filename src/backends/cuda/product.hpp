@@ -27,10 +27,11 @@ struct Product {
   Workload workload;
 };
 
-// The column of a tile that a row of its staged weights holds. This order leaves each lane with adjacent sums.
+// The column of a tile that a row of its staged weights holds. This order leaves each lane with runs of adjacent sums.
 template <class Number>
-Number column_in_row(Number row) {
-  return row / 16 * 16 + row % 8 / 2 * 4 + row / 8 % 2 * 2 + row % 2;
+Number column_in_row(Number row, int lane_columns) {
+  const int group = 4 * lane_columns;
+  return row / group * group + row % 8 / 2 * lane_columns + row % group / 8 * 2 + row % 2;
 }
 
 // The constant weights as the stages hold them: [group, column tile, slab, part, tap, row], swizzled.
@@ -38,7 +39,7 @@ Number column_in_row(Number row) {
 std::optional<Array> pack_weights(const Plan& plan, const Kernel& kernel, const Product& product, const Tiling& tiling);
 int64_t packed_bytes(const Product& product, const Tiling& tiling);
 
-// A kernel around contraction.cuh. Packed weights are the kernel's last argument.
+// A kernel around ring.cuh. Packed weights are the kernel's last argument.
 gpu::Launch write_contraction(gpu::KernelSource& source, const Product& product, const Tiling& tiling,
                               const Hardware& hardware);
 

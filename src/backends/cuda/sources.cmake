@@ -1,7 +1,8 @@
 # Only cuda.h is needed to build, from the toolkit or from NVIDIA's Python package. Without it, kernels can still be
 # generated, but the back end finds no devices and says why.
 set(folder ${CMAKE_CURRENT_LIST_DIR})
-marquet_embed(cuda_templates ${folder}/launch.cuh ${folder}/tiles.cuh ${folder}/contraction.cuh ${folder}/attention.cuh)
+marquet_embed(cuda_templates ${folder}/launch.cuh ${folder}/tiles.cuh ${folder}/products.cuh ${folder}/ring.cuh
+              ${folder}/sums.cuh ${folder}/attention.cuh)
 marquet_optimize(${folder}/packing.cpp)
 
 if(Python_EXECUTABLE)

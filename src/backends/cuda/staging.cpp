@@ -66,9 +66,15 @@ std::string start_copy(KernelSource& source, const Chunk& chunk, const Copy& cop
   const auto [start, is_new] =
       starts.try_emplace(fmt::format("a{} + ({})", copy.source, source.text(copy.offset - moving)));
   if (is_new) {
+    const auto at_first_step = [&](Expr value) {
+      return replace(value,
+                     [&](const Atom& atom) { return to_expr(atom) == step ? std::optional<Expr>(0) : std::nullopt; });
+    };
+    Guards needed = chunk.needed;
+    for (const Guard& guard : copy.guards) needed.push_back({at_first_step(guard.position), guard.extent});
     start->second = source.fresh_name("start");
-    source.line("auto* {0} = (const {1}*){2}; prefetch({0} + {3});", start->second, gpu::type_name(element),
-                start->first, moving.constant());
+    source.line("auto* {0} = (const {1}*){2}; if ({3}) prefetch({0} + ({4}));", start->second, gpu::type_name(element),
+                start->first, source.text(needed), source.text(at_first_step(moving)));
   }
   return fmt::format("if ({}) copy_chunk({}, {} + ({}) + {}, {} ? {} : 0);", source.text(chunk.needed), chunk.place,
                      start->second, source.text(moving - moving.constant()), moving.constant(),

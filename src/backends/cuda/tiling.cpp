@@ -54,7 +54,9 @@ void add_with_stages(std::vector<Tiling>& found, const Workload& workload, Tilin
   tiling.stages = most_stages;
   const Footprint footprint(workload, tiling);
   const int64_t steps = workload.depth_is_fixed ? footprint.steps : std::max<int64_t>(footprint.steps, 2);
-  if (tiling.split > 1 && (tiling.split - 1) * steps >= footprint.slabs) return;
+  if ((tiling.split - 1) * steps >= footprint.slabs ||
+      int64_t{tiling.split - 1} * footprint.owned_rows >= element_count(tiling.tile))
+    return;
   if (tiling.split > 1 && footprint.blocks > 2 * hardware.units + hardware.units / 4) return;
   tiling.stages = static_cast<int>(std::min<int64_t>(steps, most_stages)) + 1;
   for (const int share : {1, 2, 3}) {
@@ -64,6 +66,9 @@ void add_with_stages(std::vector<Tiling>& found, const Workload& workload, Tilin
       if (--tiling.stages < std::min<int64_t>(steps, 2)) return;
     } while (Footprint(workload, tiling).shared_bytes > room);
     found.push_back(tiling);
+    if (footprint.shares_sums || footprint.blocks <= int64_t{hardware.units} * occupancy(workload, tiling, hardware))
+      continue;
+    found.emplace_back(tiling).is_persistent = true;
   }
 }
 
@@ -81,14 +86,15 @@ Footprint::Footprint(const Workload& workload, const Tiling& tiling) : patch(pat
            tiling.split;
   reuses_stages = !workload.depth_is_fixed || steps > tiling.stages;
   threads = 128 * tiling.warpgroups;
-  owned_rows = static_cast<int>(parts_needed(element_count(tiling.tile), tiling.split));
+  owned_rows = static_cast<int>(rounded_up(parts_needed(element_count(tiling.tile), tiling.split), 8));
+  shares_sums = tiling.split > 1 || workload.store_lanes < 4;
+  lane_columns = !shares_sums && workload.store_lanes == 8 && tiling.columns % 32 == 0 ? 8 : 4;
 
   // Other blocks of a cluster deliver their sums while this one may still be reading its stages.
   const int64_t all_stages = tiling.stages * stage_bytes;
   sums_start = tiling.split > 1 ? all_stages : 0;
-  sums_pitch = tiling.columns / 8 | 2;
-  sums_plane = rounded_up(sums_pitch * owned_rows * tiling.split, 8) + 4;
-  barriers_start = std::max(all_stages, sums_start + 2 * sums_plane * chunk_bytes);
+  barriers_start =
+      std::max(all_stages, shares_sums ? sums_start + int64_t{4} * tiling.split * owned_rows * tiling.columns : 0);
   shared_bytes = barriers_start + int64_t{8} * (tiling.stages + 1);
 }
 
@@ -126,8 +132,10 @@ double estimated_cycles(const Workload& workload, const Tiling& tiling, const Ha
   const double late_share = workload.has_packed_weights ? 1 - 0.8 * std::min(1.0, tiling.stages / steps) / waves : 1;
   const double loading = (patch * std::sqrt(128.0 / tiling.slab_bytes) + weights * late_share) / 48;
   const double step = std::max(multiplying, loading) + patch / chunk_bytes * workload.staging_work / 100;
-  const double epilogue =
-      rows * columns * (workload.epilogue_work / 100.0 / tiling.split + (tiling.split > 1 ? 0.12 : 0.06));
+  const double epilogue = rows * columns *
+                          (workload.epilogue_work / 100.0 / tiling.split + (tiling.split > 1        ? 0.25
+                                                                            : footprint.shares_sums ? 0.06
+                                                                                                    : 0.02));
   const double busy = steps * step + epilogue;
 
   const double ahead = workload.staging_work > 16 ? 1 : tiling.stages - 1;
@@ -135,7 +143,8 @@ double estimated_cycles(const Workload& workload, const Tiling& tiling, const Ha
   const double latency = 1500 + 70 * steps + stalls + (tiling.split > 1 ? 350 : 0) + epilogue / tiling.warpgroups;
   // A block that leaves no room for another cannot start beside the kernel before it.
   const double crowding = per_unit >= resident ? 900 : 0;
-  return crowding + std::max(per_unit * busy + latency * (1 + 0.25 * (waves - 1)), waves * (busy + latency));
+  return crowding + (tiling.is_persistent ? 0.97 : 1) *
+                        std::max(per_unit * busy + latency * (1 + 0.25 * (waves - 1)), waves * (busy + latency));
 }
 
 std::vector<Tiling> tilings(const Workload& workload, const Hardware& hardware) {
@@ -152,7 +161,7 @@ std::vector<Tiling> tilings(const Workload& workload, const Hardware& hardware) 
       for (const int slab_bytes : {128, 64, 32}) {
         tiling.slab_bytes = slab_bytes;
         if (is_wasteful(workload.depth_bytes, slab_bytes, 32)) continue;
-        for (const int split : {1, 2, 3, 4, 6, 8}) {
+        for (const int split : {1, 2, 3, 4, 8}) {
           tiling.split = split;
           if (split == 1 || splits) add_with_stages(found, workload, tiling, hardware);
         }
@@ -166,9 +175,9 @@ std::string describe(const Workload& workload, const Tiling& tiling) {
   std::string rows;
   for (const int64_t extent : tiling.tile) rows += fmt::format("{}{}", rows.empty() ? "" : "x", extent);
   const Footprint footprint(workload, tiling);
-  return fmt::format("{} rows by {} columns, {} threads, {} taps, {} steps of {} bytes in {} stages, split {}", rows,
+  return fmt::format("{} rows by {} columns, {} threads, {} taps, {} steps of {} bytes in {} stages, split {}{}", rows,
                      tiling.columns, footprint.threads, footprint.taps, footprint.steps, tiling.slab_bytes,
-                     tiling.stages, tiling.split);
+                     tiling.stages, tiling.split, tiling.is_persistent ? ", persistent" : "");
 }
 
 }  // namespace marquet::core::cuda

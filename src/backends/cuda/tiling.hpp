@@ -26,12 +26,15 @@ struct Workload {
   bool has_packed_weights = true;
   // Instructions for each chunk of the input, and for each result.
   int staging_work = 0, epilogue_work = 0;
+  int store_lanes = 8;      // Columns that are stored as one vector. 0 if neighbouring columns are stored apart.
+  int64_t moved_bytes = 0;  // Of all its buffers.
 };
 
 struct Tiling {
   Integers tile;  // Rows along each axis.
   int warpgroups, row_blocks, columns, slab_bytes, stages;
-  int split;  // Thread blocks in a cluster that share the depth.
+  int split;           // Thread blocks in a cluster that share the depth.
+  bool is_persistent;  // Whether a thread block takes many tiles.
 };
 
 // What follows from a tiling.
@@ -43,8 +46,9 @@ struct Footprint {
   int64_t slabs, steps, blocks;  // The steps are those of one thread block.
   bool reuses_stages;
   int threads, owned_rows;
-  // The sums in shared memory. Pitch and plane count chunks.
-  int64_t sums_start, sums_pitch, sums_plane;
+  bool shares_sums;  // Whether they pass through shared memory on their way to the epilogue.
+  int lane_columns;  // Adjacent sums that a lane holds.
+  int64_t sums_start;
   int64_t barriers_start, shared_bytes;
 };
 
