@@ -23,6 +23,7 @@ typedef double f64;
 #define SHARED __local
 #define THREAD get_local_id(0)
 #define GROUP get_group_id(0)
+#define RARELY()
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define UNROLL _Pragma("unroll")
 #define KEEP_LOOP _Pragma("unroll 1")

@@ -18,6 +18,8 @@ typedef double f64;
 #define SHARED
 #define THREAD threadIdx.x
 #define GROUP blockIdx.x
+// Keeps a block behind its branch.
+#define RARELY() asm volatile("")
 #define BARRIER() __syncthreads()
 #define UNROLL _Pragma("unroll")
 #define KEEP_LOOP _Pragma("unroll 1")
