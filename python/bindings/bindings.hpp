@@ -40,6 +40,7 @@ std::shared_ptr<void> keep_alive(nb::object object);
 nb::str to_text(std::string_view text);
 
 void bind_builder(nb::module_& module);
+void bind_custom(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_program(nb::module_& module);
 

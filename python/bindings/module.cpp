@@ -109,4 +109,5 @@ NB_MODULE(_native, module) {
   bind_program(module);
   bind_engine(module);
   bind_builder(module);
+  bind_custom(module);
 }

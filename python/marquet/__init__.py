@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from marquet._native import Device, Engine, Error, Layout, Memory, Port, devices, operators
+from marquet._native import Device, Engine, Error, Kernel, Layout, Memory, Port, devices, operators
 from marquet._native import version as __version__
 from marquet.builder import Builder
+from marquet.custom import define_host_function, define_kernel
 from marquet.model import Model, compile, load
 from marquet.value import Value
 
@@ -22,6 +23,7 @@ __all__ = [
     "Engine",
     "Error",
     "InferenceSession",
+    "Kernel",
     "Layout",
     "Memory",
     "Model",
@@ -29,6 +31,8 @@ __all__ = [
     "Value",
     "__version__",
     "compile",
+    "define_host_function",
+    "define_kernel",
     "devices",
     "load",
     "operators",

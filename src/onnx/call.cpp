@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "onnx/defined_operators.hpp"
 #include "onnx/operators/operators.hpp"
 
 namespace marquet::core::onnx {
@@ -139,8 +140,9 @@ const OperatorTable& operator_table() {
 }
 
 const Operator* find_operator(const Node& node) {
-  const auto found = operator_table().find(node.domain.empty() ? node.op_type : node.domain + "." + node.op_type);
-  return found == operator_table().end() ? nullptr : &found->second;
+  const std::string name = node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
+  const auto found = operator_table().find(name);
+  return found == operator_table().end() ? find_defined_operator(name) : &found->second;
 }
 
 }  // namespace marquet::core::onnx

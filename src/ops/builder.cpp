@@ -79,7 +79,8 @@ Tensor GraphBuilder::add_value(Type type, const Shape& shape) {
 
 void GraphBuilder::add_node(Node node) {
   Graph& graph = state_->graph;
-  bool inputs = false, symbols = std::ranges::any_of(node.expressions(), &Expr::uses_symbols);
+  // Only a device can run a custom kernel, so what it writes is never a constant.
+  bool inputs = node.as<Custom>() != nullptr, symbols = std::ranges::any_of(node.expressions(), &Expr::uses_symbols);
   for (const int value : node.reads()) {
     inputs |= state_->facts[value].uses_inputs;
     symbols |= state_->facts[value].uses_symbols;
@@ -217,6 +218,14 @@ std::pair<Tensor, Tensor> GraphBuilder::sort(Tensor input, bool descending, Expr
   add_node({Sort{operand_of(graph(), input.value()), descending}, shape, point.finish()});
   return {values, positions};
 }
+
+Tensor GraphBuilder::custom_output(Type type, const Shape& shape) {
+  const Tensor tensor = add_value(type, shape);
+  state_->graph.values[tensor.value()].arrangement = Arrangement{};
+  return tensor;
+}
+
+void GraphBuilder::custom(Custom kernel, int64_t groups) { add_node({std::move(kernel), {groups}, {}}); }
 
 Tensor GraphBuilder::concat(std::span<const Tensor> parts, int axis) {
   require(!parts.empty(), "there is nothing to concatenate");

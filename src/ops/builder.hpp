@@ -84,6 +84,9 @@ class GraphBuilder {
   Tensor scan(Tensor input, Op fold);
   std::pair<Tensor, Tensor> sort(Tensor input, bool descending, Expr kept);
   Tensor concat(std::span<const Tensor> parts, int axis);
+  // The caller's own kernel. Its inputs come from arrange(), and its outputs from custom_output().
+  Tensor custom_output(Type type, const Shape& shape);
+  void custom(Custom kernel, int64_t groups);
 
   // Whether it depends on no input and no symbol.
   bool is_constant(Tensor tensor);

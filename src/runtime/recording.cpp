@@ -51,7 +51,7 @@ onnx::Node node_named(std::string_view name) {
     }
     return keys;
   }();
-  if (onnx::operator_table().contains(name) || name == "If" || name == "Loop") return node_of(name);
+  if (onnx::find_operator(node_of(name)) != nullptr || name == "If" || name == "Loop") return node_of(name);
   const auto found = by_simple_name.find(simplified(name));
   require(found != by_simple_name.end(), "there is no such operator; ONNX's and Marquet's own can be used");
   return node_of(found->second);

@@ -1,9 +1,4 @@
-"""Small networks that between them reach every schedule of the GPU source generator.
-
-As a script, it checks those named (or all) on OpenCL, so that a test can choose the driver and the limits.
-"""
-
-import sys
+"""Small networks that between them reach every schedule of the GPU source generator."""
 
 import numpy as np
 
@@ -86,7 +81,7 @@ CASES = {
     "four_bit_matrix": ("tiles", lambda b: four_bit_product(b, 9)),
     "matrix": ("tiles", lambda b: b.relu(b.matmul(b.given(33, 150), b.weights(150, 26)) + b.weights(26))),
     "batched_matrix": ("tiles", lambda b: b.matmul(b.given(2, 17, 9), b.transpose(b.given(2, 11, 9), [0, 2, 1]))),
-    "byte_matrix": ("tiles", lambda b: b.op("MatMulInteger", b.given(9, 40, dtype="uint8"), b.values(40, 12, dtype="int8"))),
+    "byte_matrix": ("tiles", lambda b: b.matmul_integer(b.given(9, 40, dtype="uint8"), b.values(40, 9, dtype="int8"))),
     "convolution": ("tiles", lambda b: b.conv(b.given(1, 6, 9, 8), b.weights(10, 3, 3, 3), group=2, pads=[1] * 4)),
     "attention": ("attention", attention),
     "narrow_layers": ("in registers", narrow_layers),
@@ -106,10 +101,3 @@ def check(name, device, **options):
     else:
         np.testing.assert_array_equal(found, expected, err_msg=name)
     return [kernel["schedule"] for segment in model.report()["segments"] for kernel in segment["kernels"]]
-
-
-if __name__ == "__main__":
-    engine = marquet.Engine("opencl")
-    print(engine.devices[0].description)
-    for case in sys.argv[1:] or CASES:
-        print(case, check(case, engine), flush=True)

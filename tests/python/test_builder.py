@@ -185,6 +185,6 @@ def test_every_call_in_the_porting_table_exists():
     rows = page.partition("## Primitives")[2].partition("## Differences")[0].splitlines()
     names = {name for row in rows if row.startswith("|") for name in re.findall(r"`(\w+)`", row.split("|")[3])}
     assert len(names) > 100
-    for name in names - {*dir(marquet.Builder), "custom"}:
+    for name in names - {*dir(marquet.Builder)}:
         with pytest.raises(marquet.Error, match=r"input|attribute|operand"):
             marquet.Builder().op(name)

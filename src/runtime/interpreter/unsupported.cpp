@@ -23,7 +23,7 @@ std::string_view reason_for(const onnx::Node& node) {
   const std::string& type = node.op_type;
   if (node.domain == "ai.onnx.ml") return "the classical models of ai.onnx.ml are left out";
   if (node.domain.ends_with(".training")) return "training is left out";
-  if (!node.domain.empty()) return "export the model with ONNX's standard operators";
+  if (!node.domain.empty()) return "export the model with ONNX's standard operators, or define this one";
   if (type.starts_with("String") || type == "RegexFullMatch" || type == "TfIdfVectorizer") {
     return "strings and text are left out, so prepare them before the model";
   }
