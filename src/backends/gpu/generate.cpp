@@ -9,6 +9,9 @@ namespace {
 // Tiles pay only if each element that they stage is used several times.
 constexpr int few = 4;
 
+// More threads with less work each, and the opposite.
+constexpr Aims other_aims[] = {{2048, 256, 4}, {128, 128, 48}};
+
 int64_t rows_of(const KernelSource& source) {
   const Shape& domain = source.kernel().node.domain;
   return source.estimate(product(part_of(domain, 1, domain.size() - 1)));
@@ -33,10 +36,19 @@ std::vector<Schedule> schedules_of(const KernelSource& source, const Machine& ma
   const auto only = [&](Launch (*schedule)(KernelSource&, const Machine&)) {
     return std::vector<Schedule>{[=](KernelSource& into) { return schedule(into, machine); }};
   };
-  if (node.as<Map>() != nullptr) return only(schedule_map);
+  const auto varied = [&](Launch (*schedule)(KernelSource&, const Machine&)) {
+    std::vector<Schedule> schedules = only(schedule);
+    for (const Aims& aims : other_aims) {
+      Machine variant = machine;
+      variant.aims = aims;
+      schedules.emplace_back([=](KernelSource& into) { return schedule(into, variant); });
+    }
+    return schedules;
+  };
+  if (node.as<Map>() != nullptr) return varied(schedule_map);
   if (node.as<Update>() != nullptr) return only(schedule_update);
-  if (node.as<Reduce>() != nullptr) return only(schedule_reduce);
-  if (node.as<Normalize>() != nullptr) return only(schedule_normalize);
+  if (node.as<Reduce>() != nullptr) return varied(schedule_reduce);
+  if (node.as<Normalize>() != nullptr) return varied(schedule_normalize);
   if (node.as<Scan>() != nullptr) return only(schedule_scan);
   if (node.as<Sort>() != nullptr) return only(schedule_sort);
   if (node.as<Custom>() != nullptr) return only(schedule_custom);
