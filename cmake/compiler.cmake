@@ -12,6 +12,9 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O1")
 function(marquet_optimize)
+  if(MARQUET_SANITIZE)
+    return()
+  endif()
   set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
@@ -19,6 +22,7 @@ endfunction()
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers -ffp-contract=off)
 
 if(MARQUET_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O0")  # Instrumented code is slow to optimise.
   add_compile_options(-fsanitize=${MARQUET_SANITIZE} -fno-sanitize-recover=all -gline-tables-only)
   # The run-time library is shared, so that Python can preload it.
   execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-runtime-dir OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)

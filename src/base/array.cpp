@@ -45,17 +45,19 @@ void write(Type type, void* elements, int64_t position, Number value) {
 }  // namespace
 
 int64_t element_count(std::span<const int64_t> extents) {
+  // An empty tensor still has strides, so its other extents count too.
   int64_t count = 1;
-  bool overflowed = false;
+  bool overflowed = false, is_empty = false;
   for (const int64_t extent : extents) {
     if (extent < 0) fail("shape {} has a negative extent", Integers(extents.begin(), extents.end()));
-    overflowed |= __builtin_mul_overflow(count, extent, &count);
+    is_empty |= extent == 0;
+    overflowed |= __builtin_mul_overflow(count, std::max<int64_t>(extent, 1), &count);
   }
   // Leaves room to count bytes.
-  if ((overflowed || count > INT64_MAX / 16) && std::ranges::count(extents, 0) == 0) {
+  if (overflowed || count > INT64_MAX / 16) {
     fail("shape {} is too large: its size overflows", Integers(extents.begin(), extents.end()));
   }
-  return count;
+  return is_empty ? 0 : count;
 }
 
 std::shared_ptr<std::byte> allocate_bytes(size_t bytes) {

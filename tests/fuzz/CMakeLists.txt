@@ -1,7 +1,7 @@
 # One libFuzzer program for each parser. Only the parsers report their coverage, which keeps the other tests fast.
 file(GLOB parsers ${PROJECT_SOURCE_DIR}/src/onnx/*.cpp ${PROJECT_SOURCE_DIR}/src/base/carried_entries.cpp)
 set_source_files_properties(${parsers} DIRECTORY ${PROJECT_SOURCE_DIR}
-                            PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link SKIP_PRECOMPILE_HEADERS ON)
+                            PROPERTIES COMPILE_OPTIONS "-O1;-fsanitize=fuzzer-no-link" SKIP_PRECOMPILE_HEADERS ON)
 
 foreach(format onnx npy package)
   add_executable(fuzz_${format} EXCLUDE_FROM_ALL ${format}.cpp)

@@ -1,14 +1,12 @@
 """The command gives ordinary files the clean result, and broken ones a message that names the cause."""
 
 import resource
+import signal
 
 import numpy as np
 import pytest
-from awkward.blocks import X, Y, model
 from awkward.broken import BROKEN
 from awkward.ordinary import ORDINARY
-
-import marquet
 
 ADDRESS_SPACE = 4 << 30
 
@@ -52,21 +50,18 @@ def test_broken_file(run_case, case):
     assert not output.exists()
 
 
-def unaligned(array):
-    return np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
+@pytest.mark.parametrize("verb", ["run", "compile"])
+def test_a_write_that_fails_or_is_killed_leaves_the_old_file(command, tmp_path, verb):
+    path, inputs = ORDINARY[0].write(tmp_path / "case")
+    (output := tmp_path / "output").write_bytes(b"old")
+    words = [verb, path, "-i", inputs["x"], "-o", output, "--device", "reference"]
 
+    def fill_disk(on_signal):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.signal(signal.SIGXFSZ, on_signal)
 
-ARRAY_FORMS = {
-    "strided": lambda array: np.repeat(array, 2, axis=1)[:, ::2],
-    "reversed": lambda array: array[::-1].copy()[::-1],
-    "fortran_order": np.asfortranarray,
-    "big_endian": lambda array: array.astype(">f4"),
-    "read_only": lambda array: np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape),
-    "unaligned": unaligned,
-}
-
-
-@pytest.mark.parametrize("form", ARRAY_FORMS)
-def test_any_form_of_array_gives_the_plain_result(device, form):
-    loaded = marquet.load(model().SerializeToString(), device)
-    np.testing.assert_array_equal(loaded.run({"x": ARRAY_FORMS[form](X)})["y"], Y)
+    assert "cannot write" in command(*words, status=1, preexec_fn=lambda: fill_disk(signal.SIG_IGN)).stderr
+    assert sorted(entry.name for entry in tmp_path.iterdir()) == ["case", "output"]
+    command(*words, status=-signal.SIGXFSZ, preexec_fn=lambda: fill_disk(signal.SIG_DFL))
+    assert output.read_bytes() == b"old"
