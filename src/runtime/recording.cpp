@@ -130,7 +130,8 @@ std::vector<int> Recording::call(core::onnx::Node node, const std::vector<int>& 
   core::onnx::Call call{node, scratch};
   for (const int input : inputs) {
     node.inputs.push_back(input == omitted ? "" : entries[input].name);
-    call.inputs.push_back(input == omitted ? core::onnx::Item{} : entries[input].tensor);
+    call.inputs.emplace_back();
+    if (input != omitted) call.inputs.back() = entries[input].tensor;
   }
   std::vector<core::Tensor> results;
   try {

@@ -1,5 +1,9 @@
 """With precision="fp16", what fp16 cannot hold keeps its meaning."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from text_models import normal, oracle, parse
@@ -61,3 +65,35 @@ def test_statistics_of_large_activations(device):
         }"""
     source = parse(text, w=normal(64, 64, scale=100), last=[-1])
     assert_near_fp32(marquet.load(source, device, precision="fp16"), source, {"x": normal(8, 64)})
+
+
+@pytest.fixture(scope="module")
+def flan_t5(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("flan_t5")
+    script = Path(__file__).parents[2] / "bench" / "export_pretrained.py"
+    subprocess.run([sys.executable, script, "flan_t5", folder, "--exporter=dynamo"], check=True)
+    return folder
+
+
+def greedy_tokens(folder, load):
+    encode, decode = load(folder / "encoder.onnx"), load(folder / "model.onnx")
+    inputs, tokens = dict(np.load(folder / "inputs_0.npz")), []
+    inputs |= encode(inputs)
+    for _ in range(16):
+        outputs = decode(inputs)
+        tokens.append(int(outputs.pop("logits")[0, -1].argmax()))
+        inputs |= {name.replace("present", "past"): cache for name, cache in outputs.items()}
+        inputs["ids"] = np.array([tokens[-1:]])
+    return tokens
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"], indirect=True)
+def test_flan_t5_gives_the_tokens_of_fp32(device, flan_t5):
+    def load(path, place=device, precision="fp16"):
+        model = marquet.load(path, place, precision=precision)
+        return lambda inputs: model.run({port.name: inputs[port.name] for port in model.inputs})
+
+    expected = greedy_tokens(flan_t5, lambda path: load(path, "cpu", "model"))
+    assert len(set(expected)) > 8
+    assert greedy_tokens(flan_t5, load) == expected
