@@ -19,8 +19,7 @@ def main() -> int:
     parser.add_argument(
         "--max-error",
         type=float,
-        default=argparse.SUPPRESS,
-        help="layers stay float32 until no output's relative L2 error is above this (default: 0.1)",
+        help="layers stay float32 until no output's relative L2 error is above this (default: 0.05, or 0.1 for fp8)",
     )
     parser.add_argument("--device", default="auto")
     parser.add_argument("--threads", type=int)

@@ -76,7 +76,7 @@ def crops(names):
     return np.ascontiguousarray(scaled.transpose(0, 3, 1, 2)[:, None], np.float32)
 
 
-@pytest.mark.parametrize("max_error", [0.1, np.inf])
+@pytest.mark.parametrize("max_error", [None, np.inf])
 def test_resnet50_loses_no_more_than_with_onnxruntime(tmp_path, max_error):
     import timm
     import torch

@@ -152,15 +152,17 @@ def quantize(
     output: str | os.PathLike[str],
     type: str = "int8",
     *,
-    max_error: float = 0.1,
+    max_error: float | None = None,
     device: str = "auto",
     threads: int | None = None,
     progress: bool = True,
 ) -> Report:
     """Writes the model as QDQ ONNX. The most sensitive layers stay float32 until no output's error is over `max_error`.
 
+    The budget is 0.05 for int8 and 0.1 for fp8 unless it is given.
     `calibration` is a .npz or .npy file, a dict of arrays with the samples along the first axis, or many such dicts.
     """
+    max_error = (0.1 if type == "fp8" else 0.05) if max_error is None else max_error
     _check_arguments(Path(model), Path(output), type, max_error)
     engine = Engine(device)
 

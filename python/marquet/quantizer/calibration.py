@@ -13,6 +13,8 @@ from .samples import Array, Feed
 
 LARGEST_FP8 = 448
 BINS = 2048
+# Once every channel fills the range, other data soon exceeds it in one of them.
+HEADROOM = 1.5
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,29 @@ class Coding:
     means: Array  # Of each channel.
 
 
+def _even_gains(extremes: Array, mean_squares: Array, weights: Array) -> Array:
+    """A transformer has a few channels far larger than the rest. Its weights take over as much of that spread as gives
+    the product the least rounding noise."""
+    # The floors keep a channel that the samples barely use from being magnified without bound.
+    sizes, reaches = abs(extremes).max(0), abs(weights).max(1)
+    sizes = np.maximum(sizes, np.quantile(sizes, 0.9) or sizes.max() or 1)
+    reaches = np.maximum(reaches, np.median(reaches) / 2 or reaches.max() or 1)
+
+    def noise(gains: Array) -> float:
+        scaled = weights / gains[:, None]
+        of_input = (np.ptp(extremes * gains) * HEADROOM / 255) ** 2 * np.square(scaled).sum()
+        return float(of_input + np.square(abs(scaled).max(0) / 127).sum() * (mean_squares * gains**2).sum())
+
+    choices = [reaches ** (1 - share) / sizes**share for share in (0.3, 0.5, 0.65, 0.8, 0.9, 1)]
+    return np.asarray(min(choices, key=noise), np.float32)
+
+
 class _Statistics:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.extremes: list[Array] = []
         self.sums: list[Array] = []
+        self.squares: list[Array] = []
         self.count = 0
         self.gains: Array | None = None
         self.low = self.high = 0.0
@@ -43,28 +63,26 @@ class _Statistics:
         rows = self.rows(tensors)
         self.extremes += [rows.min(0, initial=0), rows.max(0, initial=0)]
         self.sums.append(rows.sum(0, np.float64))
+        self.squares.append(np.einsum("rc,rc->c", rows, rows, dtype=np.float64))
         self.count += len(rows)
 
     def settle_range(self, readers: Sequence[Layer], evens_channels: bool) -> None:
-        """A transformer has a few channels far larger than the rest. Its weights take over half of that spread."""
         extremes = np.array(self.extremes)
         if evens_channels and self.source.channel_axis == -1:
-            weights = np.max([abs(layer.weights).max(layer.output_axis) for layer in readers], 0)
-            # The floors keep a channel that the samples barely use from being magnified without bound.
-            sizes = [np.maximum(size, np.median(size) / 2 + 1e-20) for size in (abs(extremes).max(0), weights)]
-            self.gains = np.sqrt(sizes[1] / sizes[0], dtype=np.float32)
-            extremes = extremes * self.gains
+            weights = np.concatenate([np.moveaxis(layer.weights, layer.output_axis, 1) for layer in readers], 1)
+            self.gains = _even_gains(extremes, np.sum(self.squares, 0) / max(self.count, 1), weights)
+            extremes = extremes * self.gains * HEADROOM
         self.low, self.high = float(extremes.min()), float(extremes.max())
 
     def add_histogram(self, tensors: Feed) -> None:
-        rows = self.rows(tensors) * (1 if self.gains is None else self.gains)
+        rows = self.rows(tensors)
         # Zero has a code of its own, so it has no error.
         self.histogram += np.histogram(rows[rows != 0], BINS, (self.low, self.high))[0]
 
     def integer_coding(self) -> tuple[float, Array]:
-        """The range with the least squared error, rounding and clipping together."""
+        """The range with the least squared error, rounding and clipping together. Evened channels are not clipped."""
         centres = self.low + (np.arange(BINS) + 0.5) * (self.high - self.low) / BINS
-        shares = np.linspace(1, 0.3, 15)
+        shares = np.linspace(1, 0.3, 15 if self.gains is None else 1)
         lows, highs = (grid.reshape(-1, 1) for grid in np.meshgrid(self.low * shares, self.high * shares))
         errors = (np.clip(centres, lows, highs) - centres) ** 2 + ((highs - lows) / 255) ** 2 / 12
         best = np.argmin(errors @ self.histogram)
@@ -92,8 +110,9 @@ def calibrate(layers: Sequence[Layer], runs: Callable[[str], Iterable[Feed]], ty
     watched = [statistics for statistics in watched if np.isfinite(statistics.extremes).all()]
     for statistics in watched:
         statistics.settle_range([layer for layer in layers if layer.source == statistics.source], type == "int8")
-    for tensors in runs("Refining ranges") if type == "int8" else ():
-        for statistics in watched:
+    clipped = [statistics for statistics in watched if type == "int8" and statistics.gains is None]
+    for tensors in runs("Refining ranges") if clipped else ():
+        for statistics in clipped:
             statistics.add_histogram(tensors)
     return {statistics.source: statistics.coding(type) for statistics in watched}
 
