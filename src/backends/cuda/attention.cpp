@@ -28,6 +28,23 @@ struct Sharing {
   bool operator==(const Sharing&) const = default;
 };
 
+// A warp's own chain of work, or all the work of a multiprocessor over its four schedulers.
+double estimated_cycles(const Sharing& sharing, int64_t parts, int64_t blocks, int64_t steps,
+                        const Hardware& hardware) {
+  const int64_t per_unit = parts_needed(blocks, hardware.units),
+                registers = 64 + sharing.warp_keys + sharing.value_columns / 2;
+  const int64_t resident =
+      std::min(hardware.shared_bytes / sharing.shared_bytes(), 65536 / (sharing.threads() * registers));
+  const int64_t step_work = 150 + sharing.warp_keys * (sharing.key_pitch + sharing.value_pitch) * parts * parts / 16;
+  const int64_t warp_work = steps * step_work + 50 * sharing.key_warps, loading = steps * sharing.stage_bytes() / 40;
+  const int64_t busy = std::max(loading, warp_work * sharing.threads() / 210);
+  const double waves =
+      std::max(1.0, static_cast<double>(per_unit) / static_cast<double>(std::max<int64_t>(resident, 1)));
+  // Long unrolled code also takes time to fetch.
+  return static_cast<double>(per_unit * busy + 6 * sharing.warp_keys) +
+         waves * static_cast<double>(warp_work + 600 * steps + loading) / 2;
+}
+
 // Rows of `pitch` bytes, less the padding. `point_of` gives the operand's point for an element of a row.
 std::vector<Chunk> chunks_of(gpu::KernelSource& source, const Sharing& sharing, int lanes, int64_t rows, int64_t pitch,
                              std::string_view start, const std::function<Index(Expr row, Expr element)>& point_of) {
@@ -209,19 +226,7 @@ std::vector<Candidate> attention_candidates(Plan& plan, const Kernel& kernel, co
           std::ranges::count(ways, sharing, &std::pair<double, Sharing>::second) > 0) {
         continue;
       }
-      // In cycles: a warp's own chain of work, or all the work of a multiprocessor over its four schedulers.
-      const auto per_unit = static_cast<double>(parts_needed(groups * tiles, hardware.units));
-      const auto warp_work =
-          static_cast<double>(steps * (150 + sharing.warp_keys * (sharing.key_pitch + sharing.value_pitch) *
-                                                 elements->parts() * elements->parts() / 16));
-      const double loading = static_cast<double>(steps * sharing.stage_bytes()) / 40;
-      const double resident = std::max<double>(
-          1, std::min(hardware.shared_bytes / sharing.shared_bytes(),
-                      65536 / (sharing.threads() * (64 + sharing.warp_keys + sharing.value_columns / 2))));
-      const double busy = std::max(loading, warp_work * static_cast<double>(sharing.threads()) / 128 * 0.6);
-      ways.emplace_back(per_unit * busy + std::max(1.0, per_unit / resident) *
-                                              (warp_work + 600 * static_cast<double>(steps) + loading) / 2,
-                        sharing);
+      ways.emplace_back(estimated_cycles(sharing, elements->parts(), groups * tiles, steps, hardware), sharing);
     }
   }
   std::ranges::stable_sort(ways, {}, &std::pair<double, Sharing>::first);

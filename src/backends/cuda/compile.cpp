@@ -32,8 +32,9 @@ std::optional<Step> carried_over(Step step, const Kernel& model, const Kernel& k
 std::vector<Step> choose_steps(Context& context, Plan& plan, const CompileOptions& options) {
   // Most kernels are like a recent one, and a bounded search keeps the cost linear.
   constexpr size_t remembered = 256;
-  std::vector<size_t> models, model_of;
-  std::vector<std::vector<Candidate>> lists;
+  std::vector<size_t> models;
+  Choices choices;
+  auto& [lists, model_of] = choices;
   for (const Kernel& kernel : plan.kernels) {
     size_t model = models.size() - std::min(models.size(), remembered);
     while (model < models.size() && !are_alike(plan, plan.kernels[models[model]], kernel)) ++model;
@@ -45,7 +46,7 @@ std::vector<Step> choose_steps(Context& context, Plan& plan, const CompileOption
   }
   std::vector<size_t> winners;
   for (const auto& list : lists) winners.push_back(Switches::from_environment().candidate % list.size());
-  if (options.tune) winners = tune(context, plan, lists, options);
+  if (options.tune) winners = tune(context, plan, choices, options);
   std::vector<Step> chosen, steps;
   for (size_t model = 0; model < lists.size(); ++model) chosen.push_back(lists[model][winners[model]]());
   for (size_t number = 0; number < plan.kernels.size(); ++number) {

@@ -17,9 +17,14 @@ struct LoadedStep {
 // Compiles each distinct source once, on all cores.
 std::vector<Function> load_functions(Context& context, std::span<const Step> steps, const DiskCache& cache);
 
-// The place of the fastest in each list of candidates. Choices are kept in the disk cache.
-std::vector<size_t> tune(Context& context, const Plan& plan, const std::vector<std::vector<Candidate>>& lists,
-                         const CompileOptions& options);
+// Kernels that are alike share a list of candidates.
+struct Choices {
+  std::vector<std::vector<Candidate>> lists;
+  std::vector<size_t> list_of;  // By kernel.
+};
+
+// The place of the fastest in each list. Choices are kept in the disk cache.
+std::vector<size_t> tune(Context& context, const Plan& plan, const Choices& choices, const CompileOptions& options);
 
 // One step for each kernel.
 std::vector<LoadedStep> compile_steps(Context& context, Plan& plan, const CompileOptions& options);

@@ -143,8 +143,7 @@ std::string definitions(KernelSource& source, const Product& product, const Tili
       {"sums_start", footprint.sums_start},
       {"barriers_start", footprint.barriers_start},
       {"has_packed_weights", workload.has_packed_weights},
-      {"reads_weights_once", workload.has_packed_weights && footprint.blocks <= int64_t{2} * hardware.units},
-      {"X_EVICT", !std::getenv("X_NO_EVICT")}};
+      {"reads_weights_once", workload.has_packed_weights && footprint.blocks <= int64_t{2} * hardware.units}};
   std::string text = fmt::format("#define HOPPER {:d}\n", hardware.is_hopper());
   for (const auto& [name, value] : constants) text += fmt::format("constexpr int {} = {};\n", name, value);
 

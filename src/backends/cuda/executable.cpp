@@ -14,6 +14,9 @@ namespace {
 // An instance keeps the chains of this many sets of sizes.
 constexpr size_t most_chains = 64;
 
+// A kernel reaches a host tensor up to this size sooner in pinned memory than a copy could move it.
+constexpr int64_t pinned_bytes = 16384;
+
 // Memory that is kept between runs, and grows when one needs more.
 struct Scratch {
   Memory memory;
@@ -39,6 +42,7 @@ struct Instance {
   Memory status;  // Pinned, so that the host reads it without a copy.
   Scratch arena;
   std::vector<Scratch> stand_ins;  // By port, for host memory and for device memory that is not aligned.
+  std::vector<Memory> pinned;      // Likewise, for small host tensors that only one kernel uses.
   std::vector<void*> ports;
   std::list<SizedChain> chains;  // The latest first.
 };
@@ -47,6 +51,7 @@ struct Instance {
 struct Port {
   int buffer;
   std::vector<std::pair<size_t, size_t>> parameters = {};
+  bool is_touched_once = false;  // By one kernel, which does not go over an input again and again as a product does.
 };
 
 class CudaExecutable : public Executable {
@@ -73,7 +78,14 @@ class CudaExecutable : public Executable {
         }
       }
     }
-    for (auto& entry : ports) ports_.push_back(std::move(entry.second));
+    for (auto& [buffer, port] : ports) {
+      const Node& node = plan.kernels[port.parameters[0].first].node;
+      const bool rereads =
+          plan.buffers[buffer].role == Buffer::input && node.as<Map>() == nullptr && node.as<Normalize>() == nullptr;
+      port.is_touched_once =
+          port.parameters.size() == 1 && !rereads && node.as<Custom>() == nullptr && node.as<Update>() == nullptr;
+      ports_.push_back(std::move(port));
+    }
     summary.launches = std::ssize(steps_);
     for (Buffer& buffer : plan.buffers) buffer.contents = {};
     lifetimes_.buffers = plan.buffers;
@@ -99,13 +111,18 @@ class CudaExecutable : public Executable {
       }
       for (size_t port = 0; port < ports_.size(); ++port) {
         void* place = address_of(run, port).handle;
-        if (is_output(port) && instance->ports[port] != place)
+        if (is_output(port) && instance->ports[port] != place && !is_pinned(*instance, port))
           copy(place, instance->ports[port], bytes_of(run, port), stream);
       }
       check(driver().cuStreamSynchronize(stream), "run the kernels");
     } catch (...) {
       driver().cuStreamSynchronize(stream);  // Commands may still refer to the caller's memory.
       throw;
+    }
+    for (size_t port = 0; port < ports_.size(); ++port) {
+      if (!is_output(port) || !is_pinned(*instance, port)) continue;
+      std::copy_n(static_cast<const char*>(instance->ports[port]), bytes_of(run, port),
+                  static_cast<char*>(address_of(run, port).handle));
     }
     const Fault fault = std::exchange(*static_cast<Fault*>(instance->status.get()), Fault::none);
     const std::scoped_lock lock(mutex_);
@@ -124,6 +141,10 @@ class CudaExecutable : public Executable {
            static_cast<int64_t>(size_of(buffer_of(port).type));
   }
 
+  static bool is_pinned(const Instance& instance, size_t port) {
+    return instance.ports[port] == instance.pinned[port].get();
+  }
+
   static void copy(void* to, const void* from, int64_t bytes, CUstream stream) {
     if (bytes > 0)
       check(driver().cuMemcpyAsync(to_device_pointer(to), to_device_pointer(from), bytes, stream), "copy a tensor");
@@ -139,6 +160,7 @@ class CudaExecutable : public Executable {
         std::make_unique<Instance>(Instance{context_->make_stream(), context_->allocate_pinned(sizeof(Fault))});
     *static_cast<Fault*>(instance->status.get()) = Fault::none;
     instance->stand_ins.resize(ports_.size());
+    instance->pinned.resize(ports_.size());
     instance->ports.resize(ports_.size());
     return instance;
   }
@@ -150,6 +172,13 @@ class CudaExecutable : public Executable {
     if (address.on_device && bytes > 0) {
       context_->check_import(address.handle);
       if (std::bit_cast<uintptr_t>(address.handle) % 16 == 0) return address.handle;
+    }
+    if (!address.on_device && bytes <= pinned_bytes && ports_[port].is_touched_once && !buffer_of(port).has_gaps) {
+      Memory& pinned = instance.pinned[port];
+      if (!pinned) pinned = context_->allocate_pinned(pinned_bytes);
+      if (!is_output(port))
+        std::copy_n(static_cast<const char*>(address.handle), bytes, static_cast<char*>(pinned.get()));
+      return pinned.get();
     }
     Scratch& stand_in = instance.stand_ins[port];
     stand_in.grow_to(*context_, bytes);

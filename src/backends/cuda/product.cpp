@@ -170,15 +170,6 @@ std::vector<Candidate> contraction_candidates(Plan& plan, const Kernel& kernel, 
       by_cost.emplace(estimated_cycles(product->workload, tiling, hardware), [=, &plan] {
         gpu::KernelSource source(plan, *prepared, gpu::cuda_dialect());
         Step step{write_contraction(source, *product, tiling, hardware)};
-        if (std::getenv("X_TRIALS")) {
-          const Workload& w = product->workload;
-          std::string ax;
-          for (auto& a : w.axes) ax += fmt::format("{}:{}:{};", a.extent, a.taps, a.stride);
-          step.launch.schedule += fmt::format(" | {} {} {} {} {} {} {} {} {:.0f}", ax, w.groups, w.columns,
-                                              w.depth_bytes, w.parts, w.has_packed_weights, w.staging_work,
-                                              fmt::format("{} {} {}", w.epilogue_work, w.store_lanes, w.moved_bytes),
-                                              estimated_cycles(w, tiling, hardware));
-        }
         if (!is_constant) return step;
         std::ranges::replace(step.launch.buffers, prepared->arguments.back(), packed_weights);
         step.packed_bytes = packed_bytes(*product, tiling);

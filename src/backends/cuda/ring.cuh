@@ -23,7 +23,7 @@ FUNCTION void await_barrier(int barrier, u32 parity) {
 // Weights that pass only once should not push activations and code out of the cache.
 FUNCTION u64 weights_policy() {
   u64 policy;
-  if (reads_weights_once && X_EVICT) {
+  if (reads_weights_once) {
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   } else {
     asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));

@@ -28,7 +28,7 @@ std::string whole_source(const gpu::Launch& launch) { return std::string(embedde
 Target target_of(const Hardware& hardware) {
   return {.stores_narrow = true,
           .largest_head = 128,
-.multiplies_fp8 = hardware.architecture >= 89,
+          .multiplies_fp8 = hardware.architecture >= 89,
           .prologue_arithmetic = 4,
           .merges_siblings = true,
           .parallel_points = int64_t{32} * hardware.units,

@@ -112,39 +112,41 @@ int occupancy(const Workload& workload, const Tiling& tiling, const Hardware& ha
   return static_cast<int>(std::max<int64_t>(1, std::min(by_memory, by_registers)));
 }
 
+// The factors are fitted to the times of 4,000 kernels on an H100, where the first choice is 6% from the best in the
+// mean.
 double estimated_cycles(const Workload& workload, const Tiling& tiling, const Hardware& hardware) {
   const Footprint footprint(workload, tiling);
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double steps = real(footprint.steps), columns = tiling.columns, rows = real(element_count(tiling.tile));
-  const double resident = occupancy(workload, tiling, hardware);
-  const double per_unit = footprint.blocks > 4 * hardware.units ? real(footprint.blocks) / hardware.units + 0.5
-                                                                : real(parts_needed(footprint.blocks, hardware.units));
+  const double resident = occupancy(workload, tiling, hardware), even_share = real(footprint.blocks) / hardware.units;
+  double per_unit = even_share > 4 ? even_share + 0.5 : std::ceil(even_share);
+  // Large clusters cannot use every multiprocessor.
+  if (tiling.split > 2 && even_share > 0.85 * per_unit) per_unit += resident == 1 ? 0.94 : 0.47;
   const double waves = std::max(1.0, per_unit / resident);
 
   // A product is bound either by the tensor cores or by reading its operands from shared memory.
-  const double products = real(footprint.taps) * tiling.slab_bytes / 32 * rows / block_rows * (2 * workload.parts - 1);
+  const double depth_products = real(footprint.taps) * tiling.slab_bytes / 32;
+  const double products = depth_products * rows / block_rows * (2 * workload.parts - 1);
   const double patch = real(footprint.patch_slots * tiling.slab_bytes), weights = real(footprint.weights_bytes);
-  const double reads =
-      hardware.is_hopper() ? (workload.parts == 1 ? 16 : 9) + columns / 4 : 16 + columns / tiling.row_blocks;
-  const double multiplying =
-      std::max(products * columns / (hardware.is_hopper() ? 2 : 1.25), products * reads + (patch + weights) / 128);
+  const double reads = (workload.parts == 1 ? 16 : 9) + columns / (hardware.is_hopper() ? 4 : tiling.row_blocks);
+  const double multiplying = std::max(products * columns * (hardware.is_hopper() ? 0.43 : 0.7),
+                                      0.88 * (products * reads + (patch + weights) / 128));
   // Short rows waste part of each request, and the first wave's weights arrive before the inputs are ready.
-  const double late_share = workload.has_packed_weights ? 1 - 0.8 * std::min(1.0, tiling.stages / steps) / waves : 1;
-  const double loading = (patch * std::sqrt(128.0 / tiling.slab_bytes) + weights * late_share) / 48;
-  const double step = std::max(multiplying, loading) + patch / chunk_bytes * workload.staging_work / 100;
-  const double epilogue = rows * columns *
-                          (workload.epilogue_work / 100.0 / tiling.split + (tiling.split > 1        ? 0.25
-                                                                            : footprint.shares_sums ? 0.06
-                                                                                                    : 0.02));
-  const double busy = steps * step + epilogue;
+  const double late_share = workload.has_packed_weights ? 1 - 0.6 * std::min(1.0, tiling.stages / steps) / waves : 1;
+  const double loading = (patch * (0.55 + 0.45 * 128 / tiling.slab_bytes) + weights * late_share) / 48;
+  const double staging = patch / chunk_bytes * workload.staging_work / 250;
+  const double sharing = tiling.split > 1 ? 0.27 : footprint.shares_sums ? 0.07 : 0;
+  const double busy = steps * (std::max(multiplying, loading) + staging) +
+                      rows * columns * (workload.epilogue_work * 0.012 / tiling.split + sharing);
 
-  const double ahead = workload.staging_work > 16 ? 1 : tiling.stages - 1;
-  const double stalls = footprint.reuses_stages ? (steps - ahead) * std::max(0.0, 900 / ahead - step * (ahead > 1)) : 0;
-  const double latency = 1500 + 70 * steps + stalls + (tiling.split > 1 ? 350 : 0) + epilogue / tiling.warpgroups;
-  // A block that leaves no room for another cannot start beside the kernel before it.
-  const double crowding = per_unit >= resident ? 900 : 0;
-  return crowding + (tiling.is_persistent ? 0.97 : 1) *
-                        std::max(per_unit * busy + latency * (1 + 0.25 * (waves - 1)), waves * (busy + latency));
+  // What one block waits for, and others on its multiprocessor can hide.
+  const bool loads_in_step = footprint.reuses_stages && (workload.staging_work > 16 || tiling.stages < 3);
+  const double step_wait = 30 + (loads_in_step ? (workload.staging_work > 16 ? 330 : 60) : 0) +
+                           (workload.parts - 1) * depth_products * 32 + 0.23 * staging / tiling.warpgroups;
+  const double waiting = (tiling.is_persistent ? 45 : 62) + (tiling.split > 1 ? 110 : 0) + steps * step_wait;
+  const double uncached = workload.moved_bytes > 30'000'000 ? real(workload.moved_bytes) / 1500 : 0;
+  const double all_work = std::max(per_unit * busy, uncached), one_after_another = waves * (busy + waiting);
+  return std::max(all_work, one_after_another) + 0.18 * std::min(all_work, one_after_another);
 }
 
 std::vector<Tiling> tilings(const Workload& workload, const Hardware& hardware) {
