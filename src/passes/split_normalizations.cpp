@@ -13,8 +13,11 @@ bool suits_statistics(const Graph& graph, const Target& target, const Node& node
   if (!load || normalize->kind != Normalize::standardize || load->index.empty()) return false;
   const size_t kept = node.domain.size() - normalize->row_axes;
   const int64_t length = example_count(graph, part_of(node.domain, kept, node.domain.size()));
-  return length > 16384 || (length > target.longest_strided_row &&
-                            (load->index[innermost[load->source].axis].axes() & ((uint64_t{1} << kept) - 1)) != 0);
+  // One kernel reads parts of cache lines, which pays only while launches cost more than bandwidth.
+  const bool is_small = length <= target.longest_strided_row &&
+                        (length < 256 || example_count(graph, node.domain) <= target.parallel_points * 256);
+  return length > 16384 ||
+         (!is_small && (load->index[innermost[load->source].axis].axes() & ((uint64_t{1} << kept) - 1)) != 0);
 }
 
 }  // namespace

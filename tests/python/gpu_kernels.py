@@ -74,7 +74,7 @@ CASES = {
     "long_softmax": ("rows in", lambda b: b.log_softmax(b.given(1, 9001))),
     "scan": ("scan", lambda b: b.op("CumSum", b.given(3, 700, dtype="int32"), b.constant(1))),
     "sort": ("sort", lambda b: b.top_k(b.given(2, 60, dtype="int32"), 7)[1]),
-    "depthwise": ("direct", lambda b: depthwise(b, 8, 3, pads=[1] * 4)),
+    "depthwise": ("direct", lambda b: depthwise(b, 24, 3, pads=[1] * 4)),
     "wide_depthwise": ("direct", lambda b: depthwise(b, 6, 5, pads=[2] * 4, strides=[2, 2])),
     "matrix_vector": ("direct", lambda b: b.matmul(b.given(2, 300), b.weights(300, 21))),
     "four_bit_vector": ("direct", lambda b: four_bit_product(b, 1)),

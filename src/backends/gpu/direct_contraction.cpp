@@ -64,7 +64,9 @@ Spread spread_for(const KernelSource& source, Machine machine, const Blocking& b
   };
   Spread spread{.lanes = std::vector(shape.size(), 1), .fast = channels};
   spread.lanes[rows] = lanes_within(rows, blocking.rows);
-  if (rows > 1) spread.lanes[rows - 1] = lanes_within(rows - 1, blocking.lines);
+  // With one spatial axis, lines are rows too.
+  const int lines = rows > 2 ? rows - 1 : rows;
+  spread.lanes[lines] = lanes_within(lines, spread.lanes[lines] * blocking.lines);
   if (channels == 0) {
     spread.lanes[0] = operand_lanes(source, windows, 0, blocking.channels);
     if (const int nearest = contiguous_axis(source, windows); nearest > 0 && nearest <= rows) spread.fast = nearest;
@@ -79,15 +81,17 @@ Spread spread_for(const KernelSource& source, Machine machine, const Blocking& b
   // A machine of no units is filled by any number of threads.
   if (!blocking.shares) machine.units = 0;
   // Threads that share a small window spend more on addresses than they save.
-  if (channels == 0) machine.aims.thread_points *= 4;
+  const int lanes = std::accumulate(spread.lanes.begin(), spread.lanes.end(), 1, std::multiplies());
+  if (channels == 0) machine.aims.thread_points = 32 * lanes;
   // Neighbouring positions share the inputs of a row of taps only if one step covers it.
-  const int taps = channels == 0 && depth > rank ? static_cast<int>(source.estimate(shape[depth - 1])) : 1;
-  const int row_points =
-      std::accumulate(spread.lanes.begin(), spread.lanes.end(), taps < 10 ? taps : 1, std::multiplies());
-  const Work work{.most_points = std::max(blocking.points, row_points),
+  const int tap_axis = depth - (rows > 2 && blocking.lines > blocking.rows ? 2 : 1);
+  const int taps = channels == 0 && depth > rank ? static_cast<int>(source.estimate(shape[tap_axis])) : 1;
+  const Work work{.most_points = std::max(blocking.points, taps < 10 ? taps * lanes : 1),
                   .fold_bytes = static_cast<int64_t>(size_of(anchor.result_type())),
                   .element_bytes = element_bytes(source, channels == 0 ? windows : anchor.weights)};
-  return fill_machine(spread, source, machine, shape, node.domain.size(), work);
+  spread = fill_machine(spread, source, machine, shape, node.domain.size(), work);
+  if (taps > 1) spread.fast_in_window = tap_axis;
+  return spread;
 }
 
 Launch write_direct(KernelSource& source, const Spread& spread) {
@@ -134,10 +138,10 @@ std::vector<Blocking> blockings(const KernelSource& source, const Machine& machi
   // Larger blocks read less, but only pay once the machine is full without them.
   const int64_t spare = source.estimate(product(node.domain)) * 2 / busy_threads(machine);
   if (channel_axis(node) == 0) {
-    if (spare >= 64)
-      return {{8, 4},         {4, 4, 1, 400}, {4, 4, 2, 300}, {4, 8, 1, 300}, {8, 2, 1, 144},
-              {8, 4, 1, 300}, {4, 2, 2, 400}, {2, 8, 1, 400}, {2, 4, 4, 800}, {4, 8}};
-    return {{spare >= 16 ? 8 : spare >= 2 ? 4 : 2, spare >= 16 ? 2 : 1}, {4, 1}, {2, 1}, {1, 1}, {2, 2}, {4, 2}};
+    // A thread takes positions above each other, which leaves those side by side to its neighbours' loads.
+    if (spare >= 64) return {{4, 1, 8}, {4, 1, 4, 400}, {8, 1, 4}, {4, 2, 4, 300}};
+    if (spare >= 16) return {{4, 1, 4, 144}, {4, 1, 8}, {8, 1, 2, 144}, {4, 1, 2, 200}};
+    return {{spare >= 2 ? 4 : 2, 1}, {spare >= 2 ? 2 : 1, 1}, {2, 1, 2}, {4, 1, 2, 200}};
   }
   if (reads_along_depth(source)) return {{spare >= 1 ? 4 : 1, 4}, {1, 4}, {2, 4}, {4, 4}};
   return {{4, 4, 1, 256}, {4, 1}, {4, 2, 1, 128, 128}};

@@ -60,8 +60,10 @@ Spread fill_machine(Spread spread, const KernelSource& source, const Machine& ma
     const int bytes = (spread.fast >= 0 ? spread.lanes[spread.fast] : 1) * work.element_bytes;
     spread.inner = power_of_two_below(std::min<int64_t>({line_bytes / bytes, 32, slots, group_threads}));
     const int64_t held = int64_t{most_unroll} * group_threads * machine.cluster;
-    while (spread.inner * bytes > sector_bytes &&
-           (slots < int64_t{spread.inner} * machine.units || (work.holds_window && items * spread.inner > held))) {
+    // Parts of lines cost bandwidth, so much data is better spread over the units by clusters.
+    const int groups = slots * items > busy_threads(machine) * 8 ? machine.cluster : 1;
+    while (spread.inner * bytes > sector_bytes && (slots * groups < int64_t{spread.inner} * machine.units ||
+                                                   (work.holds_window && items * spread.inner > held))) {
       spread.inner /= 2;
     }
   }

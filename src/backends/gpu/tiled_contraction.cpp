@@ -57,10 +57,11 @@ class TileWriter {
     first_column_ = source_.define("tile_column", source_.text(place[1]), grid[1]) * right.lines;
     first_row_ = source_.define("tile_row", source_.text(place[2]), grid[2]) * left.lines;
     thread_ = source_.define("thread", "THREAD", tile_.threads());
-    const Index owners = unflatten(thread_, Shape{slices, left.owners(), right.owners()});
-    slice_ = source_.define("slice", source_.text(owners[0]), slices);
-    row_owner_ = source_.define("row_owner", source_.text(owners[1]), left.owners());
-    column_owner_ = source_.define("column_owner", source_.text(owners[2]), right.owners());
+    // Threads form squares of four, since shared memory serves two neighbours that read one vector at no extra cost.
+    const Index digits = unflatten(thread_, Shape{slices, left.owners() / 2, right.owners(), 2});
+    slice_ = source_.define("slice", source_.text(digits[0]), slices);
+    row_owner_ = source_.define("row_owner", source_.text(digits[1] * 2 + digits[3]), left.owners());
+    column_owner_ = source_.define("column_owner", source_.text(digits[2]), right.owners());
 
     const std::string_view type = type_name(left.type);
     const int elements = std::max(tile_.panel_elements(), exchanges_ ? tile_.sums_elements() : 0);
@@ -181,22 +182,24 @@ struct Extents {
   double groups, rows, columns, depth;
 };
 
-// Cycles on a unit that does 128 multiply-adds and fetches 32 bytes in each. It only has to rank tiles.
+// Cycles on a unit that issues four warps' instructions in each, fitted to an H100. It only has to rank tiles.
 double cycles(const Tile& tile, const Extents& extents, const Machine& machine) {
-  constexpr double load_latency = 900, start_and_end = 1500;
+  constexpr double load_latency = 1700, barriers = 200, start_and_end = 2500;
   const auto& [left, right, slices] = tile;
   const double tiles = extents.groups * std::ceil(extents.rows / left.lines) * std::ceil(extents.columns / right.lines);
   const double own = left.own_lines * right.own_lines, staged = (left.lines + right.lines) * left.depth;
-  const double registers = 40 + own + 4 * (left.own_lines + right.own_lines) + 1.5 * staged / tile.threads();
+  const double registers = 40 + own + 4 * (left.own_lines + right.own_lines) + staged / tile.threads();
   const double share = std::ceil(tiles / machine.units);
-  const double resident = std::clamp(std::floor(65536 / registers / tile.threads()), 1.0, std::min(share, 4.0));
+  const double resident = std::clamp(std::floor(65536 / registers / tile.threads()), 1.0, share);
 
-  const double shared_reads = 2.4 * (left.own_lines + right.own_lines) / own;
-  const double arithmetic = left.lines * right.lines * left.depth / 128.0 * (1 + shared_reads) + staged / 24;
-  const double step = std::max(arithmetic, staged / 5) * (1 + 64 / (resident * tile.threads()));
+  const double warps = resident * tile.threads() / 32, turns = left.depth / 4.0 / slices;
+  const double arithmetic = std::ceil(warps / 4) * turns * own * 4;
+  const double conflicts = tile.slice_threads() % 16 == 0 && right.owners() % 2 == 0 ? 1 : 1.6;
+  const double shared = warps * turns * (left.own_lines + right.own_lines) * 2 * conflicts + resident * staged / 12;
+  const double step = std::max(arithmetic + shared * (0.5 + 4 / warps) + barriers, load_latency);
   const double ending = slices * left.lines * right.lines / 12.0;
   const double steps = std::ceil(extents.depth / left.depth);
-  return share / resident * (steps * std::max(resident * step + 100, load_latency) + resident * ending + start_and_end);
+  return std::ceil(share / resident) * (steps * step + resident * ending + start_and_end);
 }
 
 // The deepest panels that fit, and that the threads can stage in a few registers each.

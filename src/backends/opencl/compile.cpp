@@ -44,10 +44,11 @@ std::vector<double> time_launches(Context& context, const Plan& plan, std::span<
     seconds.push_back(HUGE_VAL);
     if (launcher.most_threads(context.device()) < step.launch.threads) continue;
     launcher.bind(memory, status.get(), plan.sizes.examples());
-    std::array<Owned<cl_event>, 5> events;
-    for (auto& event : events) launcher.enqueue(queue.get(), &event);
-    check(api().Finish(queue.get()), "time a kernel");
-    for (const auto& event : events) {
+    // The best of a few runs, unless one is long enough to be trusted.
+    for (int round = 0; round < 5 && (round == 0 || seconds.back() < 0.01); ++round) {
+      Owned<cl_event> event;
+      launcher.enqueue(queue.get(), &event);
+      check(api().Finish(queue.get()), "time a kernel");
       seconds.back() = std::min(seconds.back(), 1e-9 * static_cast<double>(interval_of(event.get()).nanoseconds));
     }
   }
