@@ -48,6 +48,12 @@ def four_bit_product(b, rows):
     return b.op("com.microsoft.MatMulNBits", b.given(rows, 64), codes, b.weights(20), K=64, N=10, bits=4, block_size=32)
 
 
+def blocked_codes(b):
+    """Small codes in whole bytes, which the back end packs."""
+    codes = b.constant(b.random.integers(-8, 8, (64, 10), np.int8))
+    return b.matmul(b.given(2, 64), b.op("DequantizeLinear", codes, b.weights(2, 10), axis=0, block_size=32))
+
+
 def narrow_layers(b):
     """Under a narrow precision, what lies between the two products is stored in 16 bits and uses rough functions."""
     x = b.matmul(b.given(3, 40), b.weights(40, 58)) * 0.2
@@ -79,6 +85,7 @@ CASES = {
     "matrix_vector": ("direct", lambda b: b.matmul(b.given(2, 300), b.weights(300, 21))),
     "four_bit_vector": ("direct", lambda b: four_bit_product(b, 1)),
     "four_bit_matrix": ("tiles", lambda b: four_bit_product(b, 9)),
+    "blocked_codes": ("direct", blocked_codes),
     "matrix": ("tiles", lambda b: b.relu(b.matmul(b.given(33, 150), b.weights(150, 26)) + b.weights(26))),
     "batched_matrix": ("tiles", lambda b: b.matmul(b.given(2, 17, 9), b.transpose(b.given(2, 11, 9), [0, 2, 1]))),
     "byte_matrix": ("tiles", lambda b: b.matmul_integer(b.given(9, 40, dtype="uint8"), b.values(40, 9, dtype="int8"))),

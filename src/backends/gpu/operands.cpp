@@ -1,6 +1,7 @@
 #include "backends/gpu/operands.hpp"
 
 #include <bit>
+#include <tuple>
 
 #include "backends/gpu/indices.hpp"
 
@@ -9,7 +10,9 @@ namespace {
 
 const Instruction* main_load(const KernelSource& source, const Formula& formula) {
   const auto weight = [&](const Instruction& load) {
-    return 2 * std::popcount(load.index[0].axes()) + (source.buffer(load.source).role == Buffer::constant ? 0 : 1);
+    const Buffer& buffer = source.buffer(load.source);
+    return std::tuple(std::popcount(load.index[0].axes()), buffer.role != Buffer::constant,
+                      source.sizes().example(buffer.elements) * size_of(buffer.type));
   };
   const Instruction* found = nullptr;
   for (const Instruction& load : formula.code) {

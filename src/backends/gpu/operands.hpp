@@ -8,7 +8,8 @@ namespace marquet::core::gpu {
 // A contraction's input as a function of [g, n, p..., t..., c].
 Operand windows_of(const Node& contraction);
 
-// The axis along which the operand's main load, the one that uses the most axes, is most nearly contiguous; or -1.
+// The axis along which the operand's main load, the largest of those that use the most axes, is most nearly contiguous;
+// or -1.
 int contiguous_axis(const KernelSource& source, const Operand& operand);
 // The most lanes along the axis, up to `limit`, that make a vector of that load.
 int operand_lanes(const KernelSource& source, const Operand& operand, int axis, int limit);

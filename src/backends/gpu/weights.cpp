@@ -78,6 +78,8 @@ void pack_codes(Plan& plan, Kernel& kernel, Operand& weights, int cast_number) {
   codes.formula.results = {weights.formula.code[cast_number].arguments[0]};
   FormulaWriter pruner;
   codes.formula = pruner.finish(pruner.splice(codes.formula, nullptr)[0]);
+  // Codes that take arithmetic to reach are packed already.
+  if (codes.formula.only_load() == nullptr) return;
   const Array bytes = plan.constant(kernel, codes, codes.type());
   const auto nibbles = weights.shape.back() % 8 == 0 ? as_nibbles(bytes) : std::nullopt;
   const int argument = add_constant(plan, kernel, nibbles ? nibbles->first : bytes);
