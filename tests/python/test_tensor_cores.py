@@ -91,6 +91,19 @@ def test_overlapped_launches_give_the_bits_of_serial_ones(device, name, monkeypa
     np.testing.assert_array_equal(overlapped, serial)
 
 
+@pytest.mark.parametrize("candidate", range(8))
+@pytest.mark.parametrize("precision", ["model", "fp16"])
+def test_many_tiles_in_each_block(device, precision, candidate, monkeypatch):
+    monkeypatch.setenv("MARQUET_CUDA", f"candidate={candidate}")
+    x, first, second = normal(20100, 520), normal(520, 768), normal(768, 520)
+    b = marquet.Builder()
+    given = b.input("x", "float32", x.shape)
+    b.output("result", b.relu(given @ b.constant(first)) @ b.constant(second) + given)
+    found = marquet.load(b, device=device, precision=precision).run({"x": x})["result"]
+    expected = np.maximum(x.astype(np.float64) @ first, 0) @ second + x
+    assert np.linalg.norm(found - expected) <= TOLERANCES[precision] * np.linalg.norm(expected)
+
+
 def test_infinities_pass_through_split_products(device):
     x, weights = normal(64, 32), np.round(normal(32, 16) * 4)
     x[3, 5], x[9, 1], x[20, 7] = np.inf, -np.inf, np.nan
