@@ -5,7 +5,7 @@ BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config python3-dev p
 TEST_PACKAGES := $(BUILD_PACKAGES) libgtest-dev librapidcheck-dev ocl-icd-libopencl1 oclgrind pocl-opencl-icd
 LINT_PACKAGES := $(TEST_PACKAGES) clang-format-14 clang-tidy-19 git
 INTEGRATION_PACKAGES := $(BUILD_PACKAGES) chromium
-LONG_PACKAGES := $(TEST_PACKAGES) chromium git patchelf
+LONG_PACKAGES := $(TEST_PACKAGES) chromium git patchelf g++-aarch64-linux-gnu qemu-user
 SANITIZER_PACKAGES := $(TEST_PACKAGES) clang-19 libclang-rt-19-dev llvm-19
 
 PYTHON := PYTHONPATH=$(CURDIR)/build/python .venv/bin/python

@@ -1,4 +1,5 @@
-// The definition of each anchor. Written to be plainly right; only contractions make a concession to speed.
+// The definition of each anchor. Written to be plainly right; only contractions and sums of bytes make a concession to
+// speed.
 
 #include <algorithm>
 #include <cmath>
@@ -52,6 +53,7 @@ class AnchorEvaluator {
 
   Results operator()(const Reduce& reduce) {
     const int64_t folded = element_count(extents(reduce.input)) / points_;
+    if (std::optional<Column> sums = sums_of_bytes(reduce, folded)) return {std::move(*sums)};
     Results totals;
     for (size_t n = 0; n < reduce.folds.size(); ++n) {
       const Instruction start = identity_of(reduce.folds[n], reduce.input.formula.result(n).type);
@@ -168,6 +170,21 @@ class AnchorEvaluator {
  private:
   Integers extents(const Operand& operand) const { return evaluate(operand.shape, context_.symbols); }
   void note(Fault found) { fault = std::max(fault, found); }
+
+  // The sums of quantized weights are folded at load, where the general way would take seconds.
+  std::optional<Column> sums_of_bytes(const Reduce& reduce, int64_t folded) const {
+    const std::vector<Instruction>& steps = reduce.input.formula.code;
+    if (reduce.folds != std::vector{Op::add} || steps.size() != 2 || steps[0].op != Op::load || steps[0].type != i8 ||
+        steps[1].op != Op::cast || steps[1].type != i32) {
+      return {};
+    }
+    const Array bytes = evaluate({reduce.input.shape, {{steps[0]}, {0}}}, i8, context_.view_of, context_.symbols);
+    Column sums;
+    for (const int8_t* row = bytes.as<int8_t>(); std::ssize(sums) < points_; row += folded) {
+      sums.push_back({.integer = std::accumulate(row, row + folded, int64_t{0})});
+    }
+    return sums;
+  }
 
   Column column(const Operand& operand, std::span<const Column> anchor_results = {}) {
     Column values(element_count(extents(operand)));

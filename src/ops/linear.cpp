@@ -184,8 +184,17 @@ Tensor integer_matmul(Tensor left, Tensor right, std::optional<Tensor> left_zero
   const std::optional<Tensor> left_offset = offset_of(left_zero, left), right_offset = offset_of(right_zero, right);
   Tensor sums = matmul(left, right);
   if (left_offset) {
-    const Tensor wide = convert(right, i32);
-    const Tensor columns = reduce(right_offset ? wide - *right_offset : wide, Reduction::sum, {-2}, true);
+    // Widening inside the sum lets it fold for constant weights.
+    const int rank = right.rank();
+    Tensor columns = right.builder().reduce(
+        i32, replaced(right.shape(), rank - 2, 1), {right.extent(-2)}, Op::add, [&](Point& point) {
+          return cast(point.at(right, replaced(part_of(point.index, 0, rank), rank - 2, point.index.back())), i32);
+        });
+    if (right_offset) {
+      columns = map(columns, *right_offset, [&](Scalar sum, Scalar zero) {
+        return sum - zero * cast(sum.writer().position(right.extent(-2)), i32);
+      });
+    }
     sums = sums - (left_offset->rank() == 1 ? along_axis(*left_offset, 0, 2) : *left_offset) * columns;
   }
   return right_offset ? sums - *right_offset * reduce(convert(left, i32), Reduction::sum, {-1}, true) : sums;

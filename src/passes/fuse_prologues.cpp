@@ -31,7 +31,13 @@ std::optional<int64_t> evaluations(const Graph& graph, const Target& target, con
     }
     if (contraction) {
       const Shape taps = part_of(contraction->weights.shape, 2, 2 + contraction->spatial_rank());
-      if (product(taps) != 1 || definition.formula.arithmetic() > target.prologue_arithmetic) return {};
+      // Storing an image of a few planes for a convolution would transpose it, into vectors that are mostly empty.
+      const bool is_image = reader.domain[0] == 1 && always_at_most(operand->shape.back() * 2, target.product_lanes);
+      if ((product(taps) != 1 && !is_image) || definition.formula.arithmetic() > target.prologue_arithmetic) return {};
+      if (is_image) {
+        count += loads * example_count(graph, definition.shape);
+        continue;
+      }
     }
     count += loads * example_count(graph, operand->shape);
   }

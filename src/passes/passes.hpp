@@ -35,6 +35,8 @@ void recognize_attention(Graph& graph, const Target& target);
 void merge_siblings(Graph& graph, const Target& target);
 // Moves the maps that found no producer into the operands that read them.
 void fuse_prologues(Graph& graph, const Target& target);
+// Gives a convolution with very few outputs one for each tap as well, and then adds them up with their shifts.
+void spread_taps(Graph& graph, const Target& target);
 // Gives a long reduction with few results enough independent work, as partial results and a second reduction.
 void split_reductions(Graph& graph, const Target& target);
 

@@ -30,6 +30,7 @@ constexpr Pass passes[] = {
     {"recognize_attention", recognize_attention},
     {"merge_siblings", merge_siblings},
     {"fuse_prologues", fuse_prologues},
+    {"spread_taps", spread_taps},
     {"split_reductions", split_reductions},
 };
 

@@ -9,7 +9,12 @@ class CpuDevice final : public Device {
   std::string name() const override { return "cpu"; }
   std::string description() const override { return fmt::format("{} ({})", machine_->name, machine_->level); }
 
-  Target target() const override { return {.largest_head = 512, .prologue_arithmetic = 8, .parallel_points = 2048}; }
+  Target target() const override {
+    return {.largest_head = 512,
+            .prologue_arithmetic = 8,
+            .product_lanes = machine_->kernels.lanes,
+            .parallel_points = 2048};
+  }
 
   std::unique_ptr<Executable> compile(Plan& plan, const CompileOptions& options) override {
     return cpu::make_executable(plan, machine_, options);

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <list>
 #include <mutex>
+#include <set>
 
 #include "backends/cpu/steps/step.hpp"
 #include "backends/cpu/tasks.hpp"
@@ -12,11 +13,16 @@
 namespace marquet::core::cpu {
 namespace {
 
+struct BoundStep {
+  Integers symbols;  // The job refers to them.
+  std::unique_ptr<Job> job;
+};
+
 // The steps at one set of sizes. Any number of runs may share it.
 struct Instance {
   Integers symbols;
   Arena arena;
-  std::vector<std::unique_ptr<Job>> jobs;
+  std::vector<std::shared_ptr<const BoundStep>> steps;
   Integers task_counts;
 };
 
@@ -25,6 +31,20 @@ struct Workspace {
   std::shared_ptr<std::byte> memory;
   int64_t bytes = -1;
 };
+
+std::set<int> symbols_of(std::span<const Node> nodes) {
+  std::set<int> found;
+  const Replacement note = [&](const Atom& atom) {
+    if (atom.kind == Atom::symbol) found.insert(atom.number);
+    return std::optional<Expr>();
+  };
+  for (const Node& node : nodes) {
+    for (const Expr value : node.expressions()) {
+      if (value.uses_symbols()) replace(value, note);
+    }
+  }
+  return found;
+}
 
 class CpuExecutable final : public Executable {
  public:
@@ -57,7 +77,7 @@ class CpuExecutable final : public Executable {
     const Fault fault = run.profile != nullptr ? run_timed(*instance, buffers.data(), *run.profile)
                                                : run_tasks(instance->task_counts, threads_, buffers.data(),
                                                            [&](size_t phase, int64_t task, const Context& context) {
-                                                             instance->jobs[phase]->run(task, context);
+                                                             instance->steps[phase]->job->run(task, context);
                                                            });
     const std::scoped_lock lock(mutex_);
     idle_workspaces_.push_back(std::move(workspace));
@@ -79,6 +99,7 @@ class CpuExecutable final : public Executable {
     for (size_t n = 0; n < nodes.size();) {
       first_kernels_.push_back(static_cast<int>(n));
       const Step& step = steps_.emplace_back(make_step(std::span(nodes).subspan(n), loading));
+      symbols_used_.push_back(symbols_of(std::span(nodes).subspan(n, step.kernels)));
       std::vector<int>& touched = outline_.kernels.emplace_back().arguments;
       touched = nodes[n + step.kernels - 1].writes();
       for (const int buffer : step.reads) ++remaining[touched.emplace_back(buffer)];
@@ -93,6 +114,7 @@ class CpuExecutable final : public Executable {
 
   std::shared_ptr<const Instance> instance_for(std::span<const int64_t> symbols) const {
     constexpr size_t most_instances = 16;
+    std::shared_ptr<const Instance> latest;
     {
       const std::scoped_lock lock(mutex_);
       const auto found = std::ranges::find_if(
@@ -101,15 +123,26 @@ class CpuExecutable final : public Executable {
         instances_.splice(instances_.begin(), instances_, found);
         return instances_.front();
       }
+      if (!instances_.empty()) latest = instances_.front();
     }
     const auto instance =
         std::make_shared<Instance>(Instance{{symbols.begin(), symbols.end()}, pack_arena(outline_, symbols)});
-    const Binding binding{*machine_, types_, instance->symbols, threads_};
-    for (const Step& step : steps_)
-      instance->task_counts.push_back(instance->jobs.emplace_back(step.bind(binding))->tasks());
+    for (size_t n = 0; n < steps_.size(); ++n) {
+      // When a decoder's cache grows, most steps stay as they were.
+      const auto is_same = [&](int symbol) { return latest->symbols[symbol] == symbols[symbol]; };
+      instance->steps.push_back(latest && std::ranges::all_of(symbols_used_[n], is_same) ? latest->steps[n]
+                                                                                         : bind(steps_[n], symbols));
+      instance->task_counts.push_back(instance->steps.back()->job->tasks());
+    }
     const std::scoped_lock lock(mutex_);
     if (instances_.size() == most_instances) instances_.pop_back();
     return instances_.emplace_front(instance);
+  }
+
+  std::shared_ptr<const BoundStep> bind(const Step& step, std::span<const int64_t> symbols) const {
+    const auto bound = std::make_shared<BoundStep>(BoundStep{{symbols.begin(), symbols.end()}});
+    bound->job = step.bind({*machine_, types_, bound->symbols, threads_});
+    return bound;
   }
 
   Workspace borrow_workspace(int64_t bytes) const {
@@ -134,7 +167,7 @@ class CpuExecutable final : public Executable {
     const Fault fault =
         run_tasks(instance.task_counts, threads_, buffers, [&](size_t phase, int64_t task, const Context& context) {
           if (task == 0) starts[phase] = elapsed();
-          instance.jobs[phase]->run(task, context);
+          instance.steps[phase]->job->run(task, context);
         });
     starts.back() = elapsed();
     for (int n = 0; n < std::ssize(steps_); ++n)
@@ -149,7 +182,9 @@ class CpuExecutable final : public Executable {
   std::vector<std::byte*> constants_;
   WeightStore store_;
   std::vector<Step> steps_;
-  std::vector<int> first_kernels_;  // By step.
+  // By step.
+  std::vector<int> first_kernels_;
+  std::vector<std::set<int>> symbols_used_;
 
   mutable std::mutex mutex_;
   mutable std::list<std::shared_ptr<const Instance>> instances_;  // The most recently used first.

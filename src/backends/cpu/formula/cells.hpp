@@ -5,6 +5,10 @@
 // Arithmetic on arrays of numbers of any type. It serves what does not fit a chain's 32-bit lanes.
 namespace marquet::core::cpu {
 
+inline Number number_of(const Instruction& constant) {
+  return is_float(constant.type) ? Number{.real = constant.real} : Number{.integer = constant.integer};
+}
+
 // The same values, repeated as needed to have the wider spread.
 const Number* spread_out(Cells cells, Spread spread, const Chunk& chunk, Scratch& scratch);
 

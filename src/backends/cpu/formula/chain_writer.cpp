@@ -208,6 +208,13 @@ void ChainWriter::compute(int number) {
   held_ = number;
 }
 
+void ChainWriter::look_up(int number, uint32_t operand) {
+  hold(formula_.code[number].arguments[0]);
+  steps.push_back({Step::none, Step::look_up, operand});
+  if (formula_.code[number].type == i8) wrap(i8);
+  held_ = number;
+}
+
 void ChainWriter::store(int value, Type storage, uint32_t operand) {
   hold(value, false);
   // The two enumerations list the storage types in the same order.

@@ -21,6 +21,7 @@ class ChainWriter {
   // Each of these is for one instruction, in the formula's order.
   void define(int number, ChainStep::Fetch fetch, uint32_t operand) { sources_[number] = {fetch, operand}; }
   void compute(int number);
+  void look_up(int number, uint32_t operand);
   void store(int value, Type storage, uint32_t operand);
 
   std::vector<ChainStep> steps;
@@ -50,5 +51,8 @@ class ChainWriter {
   std::vector<Source> sources_;
   int held_ = -1;
 };
+
+// The same chain in fewer and quicker steps.
+std::vector<ChainStep> shortened(std::span<const ChainStep> steps);
 
 }  // namespace marquet::core::cpu

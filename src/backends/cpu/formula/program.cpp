@@ -4,39 +4,18 @@
 #include "backends/cpu/formula/chain_writer.hpp"
 
 namespace marquet::core::cpu {
-namespace {
-
-Number number_of(const Instruction& constant) {
-  return is_float(constant.type) ? Number{.real = constant.real} : Number{.integer = constant.integer};
-}
-
-// A choice between a guarded load and a number, as a border makes, becomes a load that holds the number.
-void absorb_borders(Formula& formula, std::span<const Type> types) {
-  for (Instruction& choice : formula.code) {
-    if (choice.op != Op::select) continue;
-    const auto argument = [&](int n) { return formula.code[choice.arguments[n]]; };
-    Instruction load = argument(1);
-    const Instruction inside = argument(0), border = argument(2);
-    if (inside.op != Op::inside || load.op != Op::load || border.op != Op::constant || inside.guards != load.guards ||
-        types[load.source] != load.type) {
-      continue;
-    }
-    load.integer = border.integer;
-    load.real = border.real;
-    choice = std::move(load);
-  }
-}
-
-}  // namespace
 
 Program::Program(const Formula& formula, const Shape& shape, const Binding& binding, std::optional<Type> stored)
     : kernels_(&binding.machine.kernels), symbols_(binding.symbols), formula_(formula) {
   const Integers extents = binding(shape);
   columns_ = extents.back();
   rows_ = element_count(extents) / columns_;
+  fold_numbers(formula_);
   absorb_borders(formula_, binding.types);
+  split_guards(formula_, static_cast<int>(shape.size()) - 1);
+  tables_ = tabulate_bytes(formula_);
   for (int n = 0; n < std::ssize(formula.results); ++n) {
-    formula_.code.push_back({Op::store, formula.result(n).type, {formula.results[n], -1, -1}, n});
+    formula_.code.push_back({Op::store, formula_.result(n).type, {formula_.results[n], -1, -1}, n});
   }
   lines_.resize(formula_.code.size());
   for (int n = 0; n < std::ssize(lines_); ++n) describe(n, extents, binding, stored);
@@ -44,7 +23,7 @@ Program::Program(const Formula& formula, const Shape& shape, const Binding& bind
 
   // Whatever is not read in place is held for a whole chunk, which should stay in the first cache.
   const auto is_held = [&](int n) {
-    return spreads_[n] == by_point && (lines_[n].is_cells || !lines_[n].access->is_direct());
+    return spreads_[n] == by_point && (lines_[n].is_cells || (lines_[n].access && !lines_[n].access->is_direct()));
   };
   const bool holds_points = std::ranges::any_of(cell_lines_, is_held) || std::ranges::any_of(operand_lines_, is_held);
   chunk_columns_ = holds_points && rows_ >= 16 ? 128 : 2048;
@@ -85,7 +64,8 @@ std::vector<int> Program::choose_cells() {
     if (!line.is_needed) continue;
     // A chain repeats only whole lanes along a row.
     const bool repeats_narrow = line.access && size_of(line.access->type) != 4 && (spreads_[n] & by_column) == 0;
-    line.is_cells |= repeats_narrow || !ChainWriter::can_compute(formula_, step);
+    const bool is_computed_once = spreads_[n] == by_nothing && arity(step.op) > 0;
+    line.is_cells |= repeats_narrow || is_computed_once || !ChainWriter::can_compute(formula_, step);
     for (int k = 0; k < arity(step.op); ++k) {
       Line& argument = lines_[step.arguments[k]];
       argument.is_needed = true;
@@ -104,7 +84,7 @@ void Program::write_chain(std::vector<int> uses) {
     const Line& line = lines_[n];
     if (line.is_cells) cell_lines_.push_back(n);
     if (!line.is_needed || (line.is_cells && uses[n] == 0)) continue;
-    if (step.op == Op::constant || (!line.is_cells && !line.access)) {
+    if (step.op == Op::constant || (!line.is_cells && !line.access && !tables_.contains(n))) {
       writer.compute(n);
       continue;
     }
@@ -112,12 +92,14 @@ void Program::write_chain(std::vector<int> uses) {
     operand_lines_.push_back(n);
     if (step.op == Op::store) {
       writer.store(step.arguments[0], line.access->type, operand);
+    } else if (!line.is_cells && !line.access) {
+      writer.look_up(n, operand);
     } else {
       const bool is_whole = line.is_cells || size_of(line.access->type) == 4;
       writer.define(n, is_whole ? fetches[spreads_[n]] : ChainWriter::fetch_of(line.access->type), operand);
     }
   }
-  steps_ = std::move(writer.steps);
+  steps_ = shortened(writer.steps);
   slots_ = writer.slots;
 }
 
@@ -159,6 +141,10 @@ Number* Program::compute_cells(int number, const Chunk& chunk, std::span<const M
     if (step.op == Op::store) narrow(line.access->type, argument(0), count, dense);
     line.access->move(chunk, matrices, dense, *kernels_, context);
     if (step.op != Op::store) widen(line.access->type, dense, count, out);
+  } else if (const auto table = tables_.find(number); table != tables_.end()) {
+    const Number* const bytes = argument(0);
+    for (int64_t i = 0; i < count; ++i)
+      out[i].integer = read_integer(step.type, table->second.data(), bytes[i].integer & 255);
   } else if (step.op == Op::select) {
     const Number *const condition = argument(0), *const then = argument(1), *const otherwise = argument(2);
     for (int64_t i = 0; i < count; ++i)
@@ -183,6 +169,10 @@ void Program::run_chunk(Chunk chunk, std::span<const Matrix> matrices, Context c
   for (size_t k = 0; k < operand_lines_.size(); ++k) {
     const int n = operand_lines_[k];
     const Line& line = lines_[n];
+    if (!line.is_cells && !line.access) {
+      operands[k] = {reinterpret_cast<std::byte*>(const_cast<uint8_t*>(tables_.at(n).data()))};
+      continue;
+    }
     if (!line.is_cells && line.access->is_direct()) {
       operands[k] = line.access->rows(chunk, matrices, context);
       continue;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/formula/access.hpp"
+#include "backends/cpu/formula/simplify.hpp"
 
 namespace marquet::core::cpu {
 
@@ -46,6 +47,7 @@ class Program {
   std::span<const int64_t> symbols_;
   Formula formula_;
   std::vector<Line> lines_;
+  std::map<int, ByteTable> tables_;
   std::vector<Spread> spreads_;
   std::vector<int> cell_lines_, operand_lines_;
   std::vector<ChainStep> steps_;

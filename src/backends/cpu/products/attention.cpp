@@ -6,6 +6,10 @@
 namespace marquet::core::cpu {
 namespace {
 
+RowFunction softmax_of(const Attention& attention) {
+  return attention.zero_undefined_rows ? RowFunction::softmax_or_zero : RowFunction::softmax;
+}
+
 // The keys or the values of one head, as the weights of a product.
 class Factor {
  public:
@@ -39,6 +43,74 @@ class Factor {
  private:
   Packer packer_;
   ProductKernel kernel_;
+};
+
+// With one query, as in decoding, nothing would be reused, so keys and values are read where they lie.
+class SingleQueryJob final : public Job {
+ public:
+  SingleQueryJob(const Node& node, const Binding& binding)
+      : anchor_(*node.as<Attention>()),
+        kernels_(binding.machine.kernels),
+        query_(anchor_.query.formula, anchor_.query.shape, binding),
+        score_(anchor_.score.formula, anchor_.score.shape, binding),
+        epilogue_(node.epilogue, node.domain, binding),
+        keys_(plain_access(anchor_.key.formula.result(), anchor_.key.shape, binding)),
+        values_(plain_access(anchor_.value.formula.result(), anchor_.value.shape, binding)),
+        value_pitch_(binding(*stride_along(anchor_.value.formula.result().index[0], 1)) * 4) {
+    for (int64_t at = 0; at < query_.columns() * 4; at += kernels_.lanes * 4) vectors_.push_back({at, at + 4});
+  }
+
+  static bool suits(const Node& node, const Binding& binding) {
+    const Attention& attention = *node.as<Attention>();
+    const auto lies_in_vectors = [&](const Operand& operand) {
+      return operand.formula.only_load() != nullptr &&
+             is_plain(operand.formula.result(), operand.shape, f32, binding.types) &&
+             binding(operand.shape[2]) % binding.machine.kernels.lanes == 0;
+    };
+    return binding(node.domain[1]) == 1 && lies_in_vectors(attention.key) && lies_in_vectors(attention.value) &&
+           stride_along(attention.value.formula.result().index[0], 1).has_value();
+  }
+
+  int64_t tasks() const override { return query_.rows(); }
+
+  void run(int64_t head, Context context) const override {
+    const int64_t keys = score_.columns(), lanes = kernels_.lanes, first_row = 0;
+    const auto row = [&](const Program& program) { return Matrix{context.scratch.take(program.columns() * 4), 0}; };
+    const Matrix query = row(query_), scores = row(score_), sums = row(epilogue_);
+    query_.run({head, 1}, {0, query_.columns()}, query, context);
+
+    const Strip all_keys{head * keys, keys}, first_key{head * keys, 1};
+    const Rows key_rows = keys_.rows({{{&all_keys, 1}, {0, query_.columns()}}, keys}, {}, context);
+    const Rows partial{context.scratch.take(keys * lanes * 4), even_offsets(keys, lanes * 4, context.scratch)};
+    kernels_.product(Multiplier::per_lane)({key_rows, keys, lanes, vectors_, query.data, lanes * 4, partial});
+    const Rows weights{scores.data, &first_row};
+    std::fill_n(weights.row<float>(0), keys, 0.0F);
+    kernels_.fold_across(Fold::add, partial.row<float>(0), keys, lanes, weights.row<float>(0));
+    score_.run({head, 1}, {0, keys}, scores, context);
+    kernels_.normalize(softmax_of(anchor_), weights.row<float>(0), 1, keys, 0, 0);
+
+    const auto* const values =
+        values_.rows({{{&first_key, 1}, {0, epilogue_.columns()}}, 1}, {}, context).row<std::byte>(0);
+    const Stretch all{0, keys * 4};
+    for (int64_t first = 0, width = lanes * kernels_.panel_vectors; first < epilogue_.columns(); first += width) {
+      kernels_.product(Multiplier::f32)({weights,
+                                         1,
+                                         std::min(width, epilogue_.columns() - first),
+                                         {&all, 1},
+                                         values + first * 4,
+                                         value_pitch_,
+                                         {sums.data + first * 4, &first_row}});
+    }
+    epilogue_.run({head, 1}, {0, epilogue_.columns()}, sums, context);
+  }
+
+ private:
+  const Attention& anchor_;
+  const Kernels& kernels_;
+  Program query_, score_, epilogue_;
+  Access keys_, values_;
+  int64_t value_pitch_;
+  std::vector<Stretch> vectors_;
 };
 
 class AttentionJob final : public Job {
@@ -109,8 +181,8 @@ class AttentionJob final : public Job {
     query_.run(rows, {0, query_.columns()}, queries, context);
     keys_.multiply(query_rows, rows.count, keys, score_rows, lookahead);
     score_.run(rows, {0, score_.columns()}, scores, context);
-    kernels_.normalize(anchor_.zero_undefined_rows ? RowFunction::softmax_or_zero : RowFunction::softmax,
-                       score_rows.row<float>(0), rows.count, score_.columns(), scores.pitch / 4, 0);
+    kernels_.normalize(softmax_of(anchor_), score_rows.row<float>(0), rows.count, score_.columns(), scores.pitch / 4,
+                       0);
     values_.multiply(score_rows, rows.count, values, sum_rows, lookahead);
     epilogue_.run(rows, {0, epilogue_.columns()}, sums, context);
   }
@@ -130,7 +202,11 @@ Step attention_step(const Node& original, const Loading& /*loading*/) {
   Attention& attention = *node.as<Attention>();
 
   attention.value = Packer::arrange(attention.value, {});
-  return step_of<AttentionJob>("fused attention", node);
+  const auto bind = [node](const Binding& binding) -> std::unique_ptr<Job> {
+    if (SingleQueryJob::suits(node, binding)) return std::make_unique<SingleQueryJob>(node, binding);
+    return std::make_unique<AttentionJob>(node, binding);
+  };
+  return {"fused attention", bind, node.reads()};
 }
 
 }  // namespace marquet::core::cpu

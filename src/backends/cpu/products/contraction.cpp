@@ -8,16 +8,16 @@
 namespace marquet::core::cpu {
 namespace {
 
-// Makes a column of every output of every group, where groups have one channel. Small integers are exact as floats.
+// Makes a column of every output of every group. Small integers are exact as floats.
 Node with_groups_as_columns(Node node) {
   Contraction& contraction = *node.as<Contraction>();
   const Expr outputs = node.domain.back(), columns = node.domain[0] * outputs;
-  const auto move = [&](Shape& shape, Formula& formula, size_t axis, bool counts_outputs) {
+  const auto move = [&](Shape& shape, Formula& formula, size_t axis, Expr each) {
     shape[0] = 1;
     shape[axis] = columns;
     Index point = axes_of(shape);
     point[0] = point[axis] / outputs;
-    point[axis] = counts_outputs ? point[axis] % outputs : 0;
+    point[axis] = point[axis] % each;
     FormulaWriter writer;
     std::vector<Scalar> results = writer.splice(formula, &point, {}, [&](const Instruction& step) {
       return step.op == Op::result ? std::optional(cast(writer.result(0, f32), step.type)) : std::nullopt;
@@ -25,53 +25,36 @@ Node with_groups_as_columns(Node node) {
     for (Scalar& result : results) result = cast(result, f32);
     formula = writer.finish(results);
   };
-  move(contraction.input.shape, contraction.input.formula, node.domain.size() - 1, false);
-  move(contraction.weights.shape, contraction.weights.formula, 1, true);
-  move(node.domain, node.epilogue, node.domain.size() - 1, true);
+  move(contraction.input.shape, contraction.input.formula, node.domain.size() - 1, contraction.input.shape.back());
+  move(contraction.weights.shape, contraction.weights.formula, 1, outputs);
+  move(node.domain, node.epilogue, node.domain.size() - 1, outputs);
   return node;
 }
 
-// With few outputs, several neighbouring points share a vector: their windows become one that is a little wider.
-Node with_points_as_columns(Node node, const Loading& loading) {
-  Contraction& contraction = *node.as<Contraction>();
-  if (contraction.spatial_rank() == 0 || contraction.dilations.back() != 1 || !loading.is_constant(contraction.weights))
-    return node;
-  const size_t last = node.domain.size() - 1;
-  Shape& shape = contraction.weights.shape;
-  const int64_t outputs = shape[1].constant(), taps = shape[last - 1].constant(), stride = contraction.strides.back();
-  const Expr length = node.domain[last - 1];
-  const int64_t points = loading.example.machine.kernels.lanes / outputs, wide_taps = taps + (points - 1) * stride;
-  if (points < 2 || points * taps < 2 * wide_taps || loading.example(length) < 4 * points) return node;
-
-  contraction.strides.back() *= points;
-  shape[1] = node.domain[last] = points * outputs;
-  shape[last - 1] = wide_taps;
-  node.domain[last - 1] = ceil_div(length, points);
-  Index weight = axes_of(shape), output = axes_of(node.domain);
-  weight[last - 1] = weight[last - 1] - weight[1] / outputs * stride;
-  weight[1] = weight[1] % outputs;
-  output[last - 1] = output[last - 1] * points + output[last] / outputs;
-  output[last] = output[last] % outputs;
-
-  FormulaWriter weights, epilogue;
-  const Guards is_tap{{weight[last - 1], taps}};
-  const Scalar value = weights.splice(contraction.weights.formula, &weight, is_tap)[0];
-  contraction.weights.formula = weights.finish(select(weights.inside(is_tap), value, 0.0));
-  epilogue.splice(node.epilogue, &output, {{output[last - 1], length}});
-  node.epilogue = epilogue.finish();
-  return node;
+// Large weights should reach each thread only in part, so there should be the same number of panels for each.
+int64_t panel_vectors_for(const Node& node, const Loading& loading) {
+  const Kernels& kernels = loading.example.machine.kernels;
+  const Integers weights = loading.example(node.as<Contraction>()->weights.shape);
+  int64_t best = kernels.panel_vectors;
+  if (element_count(weights) < (1 << 17)) return best;
+  const auto cost = [&](int64_t vectors) {
+    const int64_t panels = weights[0] * divide_up(weights[1], vectors * kernels.lanes);
+    return divide_up(panels, loading.example.threads) * (vectors * 4 + 1);
+  };
+  for (int64_t vectors = best - 1; vectors >= 2; --vectors) best = cost(vectors) < cost(best) ? vectors : best;
+  return best;
 }
 
-Step byte_step(const Node& node, bool fills_tiles, const Loading& loading) {
+Factors byte_factors(const Node& node, bool fills_tiles, const Loading& loading) {
   const Machine& machine = loading.example.machine;
   const Contraction& contraction = *node.as<Contraction>();
   const Type wanted = machine.byte_dot_is_signed ? i8 : u8;
   const bool flips_sign = contraction.input.type() != wanted;
   if (!machine.has_byte_dot || contraction.weights.type() != i8 ||
       (flips_sign && !loading.is_constant(contraction.weights))) {
-    return direct_step(node, {Multiplier::i16_pairs, i16, i16}, loading);
+    return {Multiplier::i16_pairs, i16, i16};
   }
-  return direct_step(node, {fills_tiles ? Multiplier::byte_tiles : Multiplier::byte_quads, wanted, i8}, loading);
+  return {fills_tiles ? Multiplier::byte_tiles : Multiplier::byte_quads, wanted, i8};
 }
 
 }  // namespace
@@ -92,10 +75,16 @@ std::optional<Node> as_depthwise(const Node& node, const Loading& loading) {
   const Shape& weights = node.as<Contraction>()->weights.shape;
   const Expr each_group = product(part_of(weights, 1, weights.size()));
   const bool is_exact = size_of(node.as<Contraction>()->input.type()) > 1 || always_at_most(each_group, 256);
-  if (weights.back() != 1 || !each_group.is_constant() || !is_exact || loading.example(weights[0]) == 1 ||
-      !always_at_most(weights[1], 7))
-    return {};
+  const int64_t lanes = loading.example.machine.kernels.lanes, members = weights.back().constant();
+  const bool are_narrow = members == 1
+                              ? always_at_most(weights[1], 7)
+                              : weights[1] == members && members < lanes && lanes % std::max<int64_t>(members, 1) == 0;
+  if (!are_narrow || !each_group.is_constant() || !is_exact || loading.example(weights[0]) == 1) return {};
   return with_groups_as_columns(node);
+}
+
+Factors depthwise_factors(const Node& depthwise) {
+  return {depthwise.as<Contraction>()->weights.shape.back() == 1 ? Multiplier::per_lane : Multiplier::per_group};
 }
 
 Step contraction_step(const Node& original, const Loading& loading) {
@@ -114,15 +103,19 @@ Step contraction_step(const Node& original, const Loading& loading) {
     return reduce_step(reduction, loading);
   }
   if (const std::optional<Node> depthwise = as_depthwise(node, loading))
-    return direct_step(*depthwise, {Multiplier::per_lane}, loading);
+    return direct_step(*depthwise, depthwise_factors(*depthwise), loading);
   const bool fills_tiles = machine.has_amx && depth >= 24;
-  if (has_bytes) return byte_step(node, fills_tiles, loading);
-
-  const bool may_use_bf16 = contraction.multiply == bf16 && machine.has_bf16_dot && weights.back() >= 8;
-  const int64_t side = may_use_bf16 ? 0 : winograd_side(node, loading);
-  if (side > 0) return winograd_step(node, side, loading);
-  const Factors narrow{fills_tiles ? Multiplier::bf16_tiles : Multiplier::bf16_pairs, bf16, bf16};
-  return direct_step(with_points_as_columns(node, loading), may_use_bf16 ? narrow : Factors{}, loading);
+  // Weights that are computed are dequantized, and may be kept smaller than bf16.
+  const bool may_use_bf16 = contraction.multiply == bf16 && machine.has_bf16_dot && weights.back() >= 8 &&
+                            contraction.weights.formula.arithmetic() == 0;
+  Factors factors = has_bytes      ? byte_factors(node, fills_tiles, loading)
+                    : may_use_bf16 ? Factors{fills_tiles ? Multiplier::bf16_tiles : Multiplier::bf16_pairs, bf16, bf16}
+                                   : Factors{};
+  factors.panel_vectors = panel_vectors_for(node, loading);
+  const int64_t side = factors.input == f32 ? winograd_side(node, loading) : 0;
+  if (side > 0) return winograd_step(node, side, factors, loading);
+  return factors.input == f32 && has_sparse_window(node, loading) ? sparse_window_step(node, factors, loading)
+                                                                  : direct_step(node, factors, loading);
 }
 
 }  // namespace marquet::core::cpu

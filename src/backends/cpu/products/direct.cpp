@@ -25,7 +25,7 @@ class DirectJob final : public Job {
                                 : is_pointwise && factors.on_tiles() ? panels.depth * 4
                                                                      : multiplication_.channel_bytes();
     patch_.emplace(layer.input, Patch::Form{factors.input, point_bytes, layer.is_planar}, tiling_, binding);
-    window_ = layer.is_depthwise() ? patch_->taps() : patch_->window(multiplication_.channels());
+    window_ = layer.is_depthwise() ? patch_->taps(layer.group_size()) : patch_->window(multiplication_.channels());
     unfolds_ = factors.on_tiles() && !is_pointwise;
     if (!factors.on_tiles()) multiplication_.set_window(window_);
   }
@@ -101,10 +101,10 @@ class DirectJob final : public Job {
 }  // namespace
 
 Step direct_step(const Node& node, const Factors& factors, const Loading& loading) {
-  constexpr std::array names{"f32 panels",         "depthwise",      "bf16 dot products", "16-bit dot products",
-                             "8-bit dot products", "AMX bf16 tiles", "AMX 8-bit tiles"};
+  constexpr std::array names{"f32 panels",          "depthwise",          "small groups",   "bf16 dot products",
+                             "16-bit dot products", "8-bit dot products", "AMX bf16 tiles", "AMX 8-bit tiles"};
   const auto layer = std::make_shared<Layer>(node, factors, loading);
-  return {names[static_cast<int>(factors.multiplier)],
+  return {layer->nibbles ? "4-bit weights" : names[static_cast<int>(factors.multiplier)],
           [layer](const Binding& binding) { return std::make_unique<DirectJob>(*layer, binding); },
           layer->node.reads()};
 }

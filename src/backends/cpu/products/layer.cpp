@@ -21,8 +21,11 @@ Operand converted_input(const Node& node, const Factors& factors) {
 bool suits_planes(const Node& node, const Factors& factors, const Loading& loading) {
   const Contraction& contraction = *node.as<Contraction>();
   const int last = static_cast<int>(node.domain.size()) - 1;
-  return factors.multiplier == Multiplier::f32 && last > 2 && contraction.weights.shape[last - 1] != 1 &&
-         loading.example(contraction.input.shape[last]) < 16 &&
+  if (last == 2 || contraction.weights.shape[last - 1] == 1) return false;
+  // Narrow factors share a lane with their neighbours along the last axis.
+  const bool fills_lanes =
+      factors.multiplier == Multiplier::f32 || (!is_float(factors.input) && contraction.dilations.back() == 1);
+  return fills_lanes && loading.example(contraction.input.shape[last]) < 16 &&
          load_step(contraction.input.formula, last - 1, loading) == 1;
 }
 
@@ -58,6 +61,9 @@ Layer::Layer(const Node& contraction, const Factors& factors, const Loading& loa
   }
   weights = Packer::arrange(weights, factors);
   if (!loading.is_constant(weights)) return;
+  const Operand original = std::exchange(node.as<Contraction>()->weights, {node.as<Contraction>()->weights.shape, {}});
+  if (factors.multiplier == Multiplier::f32) nibbles = NibbleWeights::pack(original, factors, loading);
+  if (nibbles) return;
 
   const Packer packer(weights, factors, loading.example);
   const Panels& panels = packer.panels();
@@ -68,16 +74,19 @@ Layer::Layer(const Node& contraction, const Factors& factors, const Loading& loa
     });
   });
   if (flips_sign(node, factors)) corrections = sign_corrections(*this, panels, groups, loading);
-  node.as<Contraction>()->weights.formula = {};
 }
 
 Multiplication::Multiplication(const Layer& layer, const Binding& binding)
     : layer_(layer),
+      kernels_(binding.machine.kernels),
       kernel_(layer.factors.kernel(binding.machine.kernels)),
       packer_(layer.weights, layer.factors, binding),
       epilogue_(layer.epilogue, binding),
       channels_(binding(layer.node.as<Contraction>()->input.shape.back())),
-      depths_(panels().depth, divide_up(panels().depth * panels().width * 4, binding.machine.level2_bytes / 8), 16) {
+      has_few_rows_(binding(layer.node.domain[1]) <= 2),
+      depths_(panels().depth,
+              divide_up(panels().depth * kernels_.panel_vectors * kernels_.lanes * 4, binding.machine.level2_bytes / 8),
+              16) {
   const auto vectors = static_cast<double>(divide_up(panels().columns, panels().lanes));
   const double speed = layer.factors.on_tiles() ? 12 : layer.is_depthwise() ? 1.5 : 2;
   workload_ = {.groups = binding(layer.node.domain[0]),
@@ -86,7 +95,7 @@ Multiplication::Multiplication(const Layer& layer, const Binding& binding)
                .input_bytes = channel_bytes(),
                .input_cycles = static_cast<double>(channel_bytes()) / 16 + 1,
                .working_bytes = epilogue_.has_rest() ? panels().width * 4 : 16,
-               .weight_bytes = panels().group_bytes() * (layer.packed != nullptr ? 1 : 4),
+               .weight_bytes = panels().group_bytes() * (layer.packed != nullptr || layer.nibbles ? 1 : 4),
                .fewest_points = layer.factors.on_tiles() ? 64 : 16,
                .shares_input = !layer.is_depthwise()};
   set_window({{0, panels().depth * 4}});
@@ -109,12 +118,33 @@ void Multiplication::set_window(const std::vector<Stretch>& stretches) {
 const std::byte* Multiplication::weights_of(const Rectangle& rectangle, Context& context) const {
   if (layer_.packed != nullptr) return layer_.packed + panels().offset(rectangle.group, rectangle.panel);
   std::byte* const weights = context.scratch.take(panels().depth * panels().pitch(rectangle.panel));
-  packer_.pack(rectangle.group, rectangle.panel, weights, context);
+  if (layer_.nibbles) {
+    kernels_.widen_nibbles(layer_.nibbles->panel(panels(), rectangle.panel), weights);
+  } else {
+    packer_.pack(rectangle.group, rectangle.panel, weights, context);
+  }
   return weights;
+}
+
+void Multiplication::finish(const Rectangle& rectangle, Matrix sums, Context context) const {
+  const Tile tile{rectangle.strips, panels()[rectangle.panel]};
+  const Rows rows = rows_of(sums, tile.strips, rectangle.rows, context.scratch);
+  Product nothing_more{rows, rectangle.rows, tile.columns.count, {}, nullptr, 0, rows, rows};
+  epilogue_.direct(nothing_more, tile, context);
+  kernel_(nothing_more);
+  epilogue_.run_rest(tile, sums, context);
 }
 
 void Multiplication::run(const Rectangle& rectangle, Rows input, Matrix sums, Lookahead* lookahead,
                          Context context) const {
+  // A few rows unpack 4-bit weights in registers. More rows share the work of unpacking a panel.
+  if (layer_.nibbles && has_few_rows_) {
+    for (int64_t row = 0; row < rectangle.rows; ++row) {
+      kernels_.multiply_nibbles(layer_.nibbles->panel(panels(), rectangle.panel), input.row<float>(row),
+                                reinterpret_cast<float*>(sums.data + row * sums.pitch));
+    }
+    return finish(rectangle, sums, context);
+  }
   const Tile tile{rectangle.strips, panels()[rectangle.panel]};
   const bool needs_sums = !epilogue_.stores() || passes() > 1;
   const Rows sum_rows = needs_sums ? rows_of(sums, tile.strips, rectangle.rows, context.scratch) : Rows();

@@ -1,17 +1,21 @@
 #pragma once
 
 #include "backends/cpu/products/epilogue.hpp"
-#include "backends/cpu/products/panels.hpp"
+#include "backends/cpu/products/nibble_weights.hpp"
 #include "backends/cpu/products/tiling.hpp"
 
 namespace marquet::core::cpu {
 
 // A contraction in the form in which product kernels run it, with its weights packed if they are constant.
-// For Multiplier::per_lane, the input has a channel for each column.
+// In a depthwise layer, the input has a channel for each column.
 struct Layer {
   Layer(const Node& contraction, const Factors& factors, const Loading& loading);
 
-  bool is_depthwise() const { return factors.multiplier == Multiplier::per_lane; }
+  bool is_depthwise() const {
+    return factors.multiplier == Multiplier::per_lane || factors.multiplier == Multiplier::per_group;
+  }
+
+  int64_t group_size() const { return node.as<Contraction>()->weights.shape.back().constant(); }
 
   Node node;  // Without the formula of weights that are packed.
   Factors factors;
@@ -19,6 +23,7 @@ struct Layer {
   Operand input, weights;  // As Patch and Packer want them.
   bool is_planar;
   const std::byte* packed = nullptr;
+  std::optional<NibbleWeights> nibbles;    // Instead of packed floats.
   const std::byte* corrections = nullptr;  // What flipping the sign of input bytes takes from each column's sum.
 };
 
@@ -44,6 +49,8 @@ class Multiplication {
   };
   // `sums` has room for the strips. It is left with the epilogue's result, if that has one instead of stores.
   void run(const Rectangle& rectangle, Rows input, Matrix sums, Lookahead* lookahead, Context context) const;
+  // Runs only the epilogue, on sums that were made in another way.
+  void finish(const Rectangle& rectangle, Matrix sums, Context context) const;
 
  private:
   // A part of the sum whose weights stay in the cache while all rows go by.
@@ -54,10 +61,12 @@ class Multiplication {
   const std::byte* weights_of(const Rectangle& rectangle, Context& context) const;
 
   const Layer& layer_;
+  const Kernels& kernels_;
   ProductKernel kernel_;
   Packer packer_;
   Epilogue epilogue_;
   int64_t channels_;
+  bool has_few_rows_;
   Workload workload_;
   Cut depths_;
   std::vector<Pass> passes_;

@@ -10,18 +10,18 @@ namespace {
 
 Panels panels_of(const Integers& extents, const Factors& factors, const Kernels& kernels) {
   const int64_t each_group = element_count(extents) / extents[0];
-  if (factors.input == f32) return {extents.back(), each_group / extents.back(), kernels};
+  if (factors.input == f32) return {extents.back(), each_group / extents.back(), factors, kernels};
   const int64_t depth = each_group / extents[1] / extents.back() * divide_up(extents.back(), factors.per_lane());
-  return {extents[1], round_up(depth, factors.on_tiles() ? 16 : 1), kernels};
+  return {extents[1], round_up(depth, factors.on_tiles() ? 16 : 1), factors, kernels};
 }
 
 }  // namespace
 
-Panels::Panels(int64_t columns, int64_t depth, const Kernels& kernels)
+Panels::Panels(int64_t columns, int64_t depth, const Factors& factors, const Kernels& kernels)
     : columns(columns),
       depth(depth),
       lanes(kernels.lanes),
-      count(divide_up(columns, lanes * kernels.panel_vectors)),
+      count(divide_up(columns, lanes * (factors.panel_vectors > 0 ? factors.panel_vectors : kernels.panel_vectors))),
       width(round_up(divide_up(columns, count), lanes)) {}
 
 // Floats are computed in the order of a panel. Narrow factors are first put side by side in lanes, then transposed.

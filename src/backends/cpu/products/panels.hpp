@@ -9,6 +9,7 @@ namespace marquet::core::cpu {
 struct Factors {
   Multiplier multiplier = Multiplier::f32;
   Type input = f32, weights = f32;
+  int64_t panel_vectors = 0;  // If it is not 0, panels are no wider.
 
   int64_t input_bytes() const { return static_cast<int64_t>(size_of(input)); }
   int64_t per_lane() const { return 4 / input_bytes(); }
@@ -21,7 +22,7 @@ struct Factors {
 // How packed weights lie. A panel is as many columns as a product kernel takes at once. It has a row of whole vectors
 // for each step of the sum, and the panels follow one another.
 struct Panels {
-  Panels(int64_t columns, int64_t depth, const Kernels& kernels);
+  Panels(int64_t columns, int64_t depth, const Factors& factors, const Kernels& kernels);
 
   Range operator[](int64_t panel) const { return {panel * width, std::min(width, columns - panel * width)}; }
   Range columns_of(Range panels) const {

@@ -32,7 +32,7 @@ Patch::Patch(const Operand& input, const Form& form, const Tiling& tiling, const
   for (int axis = 0; axis < rank; ++axis) steps_[axis] = pitches_[axis] * slides_[axis].stride;
 }
 
-std::vector<Stretch> Patch::taps() const {
+std::vector<Stretch> Patch::taps(int64_t lanes) const {
   Box taps{static_cast<int>(slides_.size())};
   Coordinates pitches{};
   for (int axis = 0; axis < taps.rank; ++axis) {
@@ -42,7 +42,7 @@ std::vector<Stretch> Patch::taps() const {
   Scratch scratch = Scratch::of_this_thread();
   std::vector<Stretch> stretches;
   for (const int64_t offset : std::span(taps.offsets(pitches, scratch), taps.points()))
-    stretches.push_back({offset, offset + 4});
+    stretches.push_back({offset, offset + 4 * lanes});
   return stretches;
 }
 
@@ -51,8 +51,9 @@ std::vector<Stretch> Patch::window(int64_t channels) const {
   const int64_t length = form_.is_planar ? 4 : round_up(channels * channel_pitch_, 4);
   std::vector<Stretch> stretches;
   for (int64_t plane = 0; plane < (form_.is_planar ? channels : 1); ++plane) {
-    for (const Stretch& tap : starts) {
-      const int64_t first = plane * channel_pitch_ + tap.first;
+    for (int64_t tap = 0; tap < std::ssize(starts); ++tap) {
+      if (form_.is_planar && tap % slides_.back().taps * size_of(form_.type) % 4 != 0) continue;
+      const int64_t first = plane * channel_pitch_ + starts[tap].first;
       if (stretches.empty() || stretches.back().last != first) stretches.push_back({first, first});
       stretches.back().last += length;
     }

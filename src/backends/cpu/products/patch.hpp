@@ -23,8 +23,8 @@ class Patch {
   // From the window of one output to that of the next.
   const Coordinates& steps() const { return steps_; }
   const Coordinates& room() const { return room_; }
-  // The first lane of each tap of a window; and all the factors of a window, in the order of the weights.
-  std::vector<Stretch> taps() const;
+  // The first lanes of each tap of a window; and all the factors of a window, in the order of the weights.
+  std::vector<Stretch> taps(int64_t lanes = 1) const;
   std::vector<Stretch> window(int64_t channels) const;
   // May reach beyond the input, where the patch is zero.
   Box inputs_of(const Box& outputs) const;

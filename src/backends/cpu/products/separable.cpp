@@ -28,7 +28,7 @@ class SeparableJob final : public Job {
         depthwise_(*separable.depthwise, binding),
         tiling_(slides_of(separable.depthwise->node, binding), workload(), binding),
         patch_(separable.depthwise->input, {f32, depthwise_.panels().width * 4}, tiling_, binding) {
-    depthwise_.set_window(patch_.taps());
+    depthwise_.set_window(patch_.taps(separable.depthwise->group_size()));
     if (!expand_) return;
     narrow_input_.emplace(separable.expand->input.formula, separable.expand->input.shape, binding);
     const Integers extents = binding(separable.expand->node.domain);
@@ -227,7 +227,7 @@ std::optional<Step> separable_step(std::span<const Node> nodes, const Loading& l
   const auto separable = std::make_shared<Separable>();
   separable->padding = *padding;
   if (middle == 1) separable->expand.emplace(with_result_kept(without_idle_strides(nodes[0])), Factors{}, loading);
-  separable->depthwise.emplace(project ? with_result_kept(*depthwise) : *depthwise, Factors{Multiplier::per_lane},
+  separable->depthwise.emplace(project ? with_result_kept(*depthwise) : *depthwise, depthwise_factors(*depthwise),
                                loading);
   if (project) separable->project.emplace(*project, Factors{}, loading);
 

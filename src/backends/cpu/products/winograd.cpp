@@ -47,6 +47,11 @@ class WinogradJob final : public Job {
     for (const int64_t first : std::span(taps.offsets(tap_pitches, scratch), taps.points())) {
       stretches_.push_back({first, first + channels_ * 4});
     }
+    const std::vector<Stretch> window = patch_.taps();
+    for (size_t tap = 0; tap < 9; ++tap) {
+      for (size_t n = tap; n < window.size(); n += 9)
+        direct_window_.push_back({window[n].first, window[n].first + channels_ * 4});
+    }
   }
 
   int64_t tasks() const override { return tiling_.tasks(); }
@@ -69,7 +74,7 @@ class WinogradJob final : public Job {
     for (int64_t panel = piece.panels.first; panel < piece.panels.end(); ++panel) {
       Context inner = context;
       const Matrix planes = multiply(input, tiles.points(), piece.group, panel, lookahead, inner.scratch);
-      finish(piece, tiles, panel, planes, inner);
+      if (!finish(piece, tiles, panel, planes, inner)) convolve_directly(piece, panel, context);
     }
   }
 
@@ -142,8 +147,8 @@ class WinogradJob final : public Job {
     return {sums.base, plane};
   }
 
-  // Works on one line of tiles at a time, which stays in the first cache.
-  void finish(const Tiling::Piece& piece, const Box& tiles, int64_t panel, Matrix planes, Context context) const {
+  // Works on one line of tiles at a time, which stays in the first cache. Tells whether all sums were finite.
+  bool finish(const Tiling::Piece& piece, const Box& tiles, int64_t panel, Matrix planes, Context context) const {
     const WinogradTransform transform = kernels_.winograd_output(winograd_.side);
     const int64_t side = winograd_.side, pitch = panels_.pitch(panel), last = rank_ - 1, length = tiles.size[last];
     const Matrix sums{context.scratch.take(side * side * length * pitch), pitch};
@@ -153,10 +158,12 @@ class WinogradJob final : public Job {
     const int64_t width = steps[last - 1];
     steps[last - 1] *= side;
     down[last - 1] = side;
+    bool is_finite = true;
     tiles.for_each_line(steps, down, [&](int64_t row, int64_t top) {
       for (int64_t n = 0; n < length; ++n, planes.data += pitch) {
-        transform({planes.data, planes.pitch * (side + 2), planes.pitch},
-                  {sums.data + n * side * pitch, length * side * pitch, pitch}, pitch / 4 / kernels_.lanes);
+        is_finite &=
+            transform({planes.data, planes.pitch * (side + 2), planes.pitch},
+                      {sums.data + n * side * pitch, length * side * pitch, pitch}, pitch / 4 / kernels_.lanes);
       }
       std::array<Strip, 4> strips{};
       const int64_t height = std::min(side, piece.box.size[last - 1] - top);
@@ -164,6 +171,24 @@ class WinogradJob final : public Job {
         strips[y] = {start + row + y * width, piece.box.size[last], y * length * side};
       epilogue_.run({std::span(strips).first(height), panels_[panel]}, {&sums, 1}, context);
     });
+    return is_finite;
+  }
+
+  // The transforms would spread an infinity or a NaN over a whole tile, and not only over the windows that hold it.
+  void convolve_directly(const Tiling::Piece& piece, int64_t panel, Context context) const {
+    const int64_t pitch = panels_.pitch(panel), plane = panels_.depth / winograd_.points() * pitch,
+                  rows = piece.box.points();
+    std::byte* const weights = context.scratch.take(9 * plane);
+    auto* const transformed = const_cast<std::byte*>(winograd_.packed) + panels_.offset(piece.group, panel);
+    kernels_.winograd_taps(winograd_.side)({transformed, (winograd_.side + 2) * plane, plane},
+                                           {weights, 3 * plane, plane}, plane / 4 / kernels_.lanes);
+    const Rows windows{context.scratch.take(patch_.bytes()), piece.box.offsets(patch_.steps(), context.scratch)};
+    patch_.compute(piece.group, piece.box, {0, channels_}, windows.base, context);
+    const Matrix sums{context.scratch.take(rows * pitch), pitch};
+    const Rows output{sums.data, even_offsets(rows, pitch, context.scratch)};
+    kernels_.product(Multiplier::f32)({windows, rows, pitch / 4, direct_window_, weights, pitch, output});
+    const std::span strips = piece.box.strips(piece.group, tiling_.extents(), piece.box.size, context.scratch);
+    epilogue_.run({strips, panels_[panel]}, {&sums, 1}, context);
   }
 
   const Winograd& winograd_;
@@ -177,7 +202,7 @@ class WinogradJob final : public Job {
   // The transformed input has a plane for each point of a tile, and in it the channels of one tile after another.
   int64_t plane_bytes_;
   Coordinates tile_pitches_{}, tile_steps_{}, patch_steps_{};
-  std::vector<Stretch> stretches_;
+  std::vector<Stretch> stretches_, direct_window_;
 };
 
 }  // namespace
@@ -195,11 +220,16 @@ int64_t winograd_side(const Node& node, const Loading& loading) {
   const int64_t outputs = divide_up(weights[1], lanes), inputs = divide_up(weights.back(), lanes);
   const int64_t width = slides.back().outputs, height = slides[slides.size() - 2].outputs;
   const int64_t images = loading.example(product(node.domain)) / weights[0] / weights[1] / width / height;
+  // The choice changes the rounding, so it is made for a typical share of the work and not for the actual threads.
+  constexpr double threads = 2;
+  const auto panels =
+      static_cast<double>(weights[0] * divide_up(outputs, loading.example.machine.kernels.panel_vectors));
   // In cycles. Weights come from memory at a few bytes for each, which can hide behind the products only in part.
   const auto cost = [&](int64_t tiles, int64_t points, int64_t transform) {
     const auto products = static_cast<double>(
         tiles * (points * outputs * (depth / 2 + 2) + transform * (inputs * depth / weights.back() + outputs)));
-    return std::hypot(products, static_cast<double>(points * depth * outputs * lanes * 4) / 6);
+    return std::hypot(products / threads,
+                      static_cast<double>(points * depth * outputs * lanes * 4) / 6 / std::min(threads, panels));
   };
   int64_t best = 0;
   double least = cost(images * height * width, 9, 0) * 0.9;
@@ -211,14 +241,14 @@ int64_t winograd_side(const Node& node, const Loading& loading) {
   return best;
 }
 
-Step winograd_step(const Node& node, int64_t side, const Loading& loading) {
+Step winograd_step(const Node& node, int64_t side, const Factors& factors, const Loading& loading) {
   const Kernels& kernels = loading.example.machine.kernels;
   const Operand& weights = node.as<Contraction>()->weights;
   const int last = static_cast<int>(weights.shape.size()) - 1;
   const Operand taps_first = with_axis_moved(with_axis_moved(weights, last - 1, 2), last - 1, 2);
-  const Packer packer(Packer::arrange(taps_first, {}), {}, loading.example);
+  const Packer packer(Packer::arrange(taps_first, factors), factors, loading.example);
   const int64_t depth = packer.panels().depth / 9, groups = weights.shape[0].constant();
-  const Panels panels(packer.panels().columns, depth * (side + 2) * (side + 2), kernels);
+  const Panels panels(packer.panels().columns, depth * (side + 2) * (side + 2), factors, kernels);
   const std::byte* const packed = loading.keep(groups * panels.group_bytes(), [&](std::byte* to) {
     for_each_panel(groups, panels, loading, [&](int64_t group, int64_t panel, Context context) {
       const int64_t plane = depth * panels.pitch(panel);

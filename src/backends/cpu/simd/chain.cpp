@@ -325,8 +325,79 @@ HWY_INLINE void combine(ChainStep::Action action, const std::byte* slots, Vector
   }
 }
 
-HWY_INLINE void transform(ChainStep::Action action, Vector (&x)[block]) {
+HWY_INLINE Vector look_up(const std::byte* table, Vector byte) {
+  const auto word = hn::And(hn::ShiftRight<2>(as_ints(byte)), hn::Set(Ints(), 63));
+#if HWY_TARGET == HWY_AVX3
+  const auto half = [&](int at) HWY_ATTR {
+    return Vector{_mm512_permutex2var_ps(load(table + at).raw, word.raw, load(table + at + 64).raw)};
+  };
+  const Vector four =
+      hn::IfThenElse(hn::RebindMask(Floats(), hn::TestBit(word, hn::Set(Ints(), 32))), half(128), half(0));
+#else
+  const Vector four = as_floats(hn::GatherIndex(Ints(), reinterpret_cast<const int32_t*>(table), word));
+#endif
+  const auto shift = hn::ShiftLeft<3>(hn::And(as_words(byte), hn::Set(Words(), 3)));
+  return as_floats(hn::And(as_words(four) >> shift, hn::Set(Words(), 255)));
+}
+
+HWY_INLINE Vector quantize(Vector value, const ChainStep* constants) {
+  const auto constant = [&](int n) HWY_ATTR { return broadcast(&constants[n].operand); };
+  const Vector x = at_most(at_least(value, constant(0)), constant(1));
+#if HWY_NATIVE_FMA && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+  // One correction by the exact remainder gives the rounded quotient, several times sooner than a division.
+  const Vector estimate = x * constant(3);
+  const Vector quotient = hn::MulAdd(hn::NegMulAdd(estimate, constant(2), x), constant(3), estimate);
+#else
+  const Vector quotient = x / constant(2);
+#endif
+  const Vector origin = splat(integer_shift) - constant(4);
+  return hn::IfThenZeroElse(hn::IsNaN(x),
+                            as_floats(hn::Sub(as_ints(quotient + splat(integer_shift)), as_ints(origin))));
+}
+
+// Does a step that has no fetch, and returns the last step that belongs to it.
+template <Walk walk>
+HWY_INLINE const ChainStep* act(const Chain& chain, const ChainStep* step, const Place<walk>& at, Vector (&x)[block]) {
+  const ChainStep::Action action = step->action;
+  const uint32_t operand = step->operand;
+  Vector y[block];
+#define SHORTCUT(name, source, combination)                    \
+  case ChainStep::name:                                        \
+    fetch(chain, {ChainStep::source, action, operand}, at, y); \
+    combine(ChainStep::combination, nullptr, x, y);            \
+    break
   switch (action) {
+    SHORTCUT(take_lanes, lanes, take);
+    SHORTCUT(add_constant, constant, add);
+    SHORTCUT(multiply_constant, constant, multiply);
+    SHORTCUT(at_least_constant, constant, at_least);
+    SHORTCUT(add_column, per_column, add);
+    SHORTCUT(multiply_column, per_column, multiply);
+    SHORTCUT(subtract_integer_column, per_column, subtract_integer);
+#undef SHORTCUT
+    case ChainStep::save:
+      EACH store(x[i], chain.slots + operand * chain_slot_bytes + i * vector_bytes);
+      break;
+    case ChainStep::store:
+      put(ChainStep::store, chain.operands[operand], at, x);
+      break;
+    case ChainStep::store_u8:
+    case ChainStep::store_i8:
+    case ChainStep::store_u16:
+    case ChainStep::store_i16:
+    case ChainStep::store_f16:
+    case ChainStep::store_bf16:
+      put(action, chain.operands[operand], at, x);
+      break;
+    case ChainStep::look_up:
+      EACH x[i] = look_up(chain.operands[operand].base, x[i]);
+      break;
+    case ChainStep::quantize:
+      EACH x[i] = quantize(x[i], step);
+      return step + 4;
+    case ChainStep::dequantize:
+      EACH x[i] = (hn::ConvertTo(Floats(), as_ints(x[i])) - broadcast(&step[0].operand)) * broadcast(&step[1].operand);
+      return step + 1;
     case ChainStep::floor:
       EACH x[i] = hn::Floor(x[i]);
       break;
@@ -373,6 +444,7 @@ HWY_INLINE void transform(ChainStep::Action action, Vector (&x)[block]) {
       EACH x[i] = copy[i];
     }
   }
+  return step;
 }
 
 template <Walk walk>
@@ -383,16 +455,12 @@ HWY_NOINLINE void run_columns(const Chain chain, int64_t first, int64_t last) {
       const Place<walk> at{row, column, last - column};
       Vector x[block], y[block];
       EACH x[i] = splat(0);
-      for (const ChainStep step : chain.steps) {
-        if (step.fetch != ChainStep::none) {
-          fetch(chain, step, at, y);
-          combine(step.action, chain.slots, x, y);
-        } else if (step.action == ChainStep::save) {
-          EACH store(x[i], chain.slots + step.operand * chain_slot_bytes + i * vector_bytes);
-        } else if (step.action <= ChainStep::store_bf16) {
-          put(step.action, chain.operands[step.operand], at, x);
+      for (const ChainStep *step = chain.steps.data(), *const end = step + chain.steps.size(); step != end; ++step) {
+        if (step->fetch == ChainStep::none) {
+          step = act(chain, step, at, x);
         } else {
-          transform(step.action, x);
+          fetch(chain, *step, at, y);
+          combine(step->action, chain.slots, x, y);
         }
       }
     }

@@ -53,6 +53,12 @@ struct ChainStep {
     select,
     // Functions of floats.
     exp, expm1, log, log1p, sin, cos, tan, tanh, erf, sigmoid, swish,
+    // From a byte to an unsigned byte, by the table of 256 at the base of the operand.
+    look_up,
+    // These fetch for themselves.
+    take_lanes, add_constant, multiply_constant, at_least_constant, add_column, multiply_column, subtract_integer_column,
+    // These take a step for each of their constants: low, high, scale, 1 / scale and zero; or zero and scale.
+    quantize, dequantize,
   };
   // clang-format on
   Fetch fetch;
@@ -74,7 +80,8 @@ struct Chain {
 // What a product multiplies. A lane always holds four bytes, which may be several consecutive factors.
 enum class Multiplier : uint8_t {
   f32,
-  per_lane,  // f32, but each column has an input of its own: a depthwise convolution.
+  per_lane,   // f32, but each column has an input of its own: a depthwise convolution.
+  per_group,  // Likewise, but a stretch goes through the inputs of a group of lanes: a convolution with small groups.
   bf16_pairs,
   i16_pairs,
   byte_quads,  // Signed weights. The input is unsigned on x86 and signed on Arm.
@@ -114,12 +121,22 @@ struct Product {
 };
 using ProductKernel = void (*)(const Product&);
 
+// A panel of 4-bit weights. Each block of steps of the sum has a row of scales, perhaps a row of zero points, and rows
+// of lanes that hold the codes for eight steps.
+struct Nibbles {
+  const std::byte* data;
+  int64_t pitch, depth, block;
+  bool has_zeros;
+  float zero;  // If it has no rows of them.
+};
+
 // A square of vectors that Winograd's transforms read or write.
 struct Square {
   std::byte* data;
   int64_t down, across;
 };
-using WinogradTransform = void (*)(const Square& from, const Square& to, int64_t vectors);
+// That of the output tells whether all it read was finite.
+using WinogradTransform = bool (*)(const Square& from, const Square& to, int64_t vectors);
 
 enum class Fold : uint8_t { add, multiply, minimum, maximum };
 enum class RowFunction : uint8_t { softmax, softmax_or_zero, log_softmax, standardize, root_mean_square };
@@ -131,8 +148,12 @@ struct Kernels {
   int64_t panel_vectors;
   ProductKernel (*product)(Multiplier);
   ProductKernel (*narrow_product)(Multiplier);
+  // One row times a panel, and the panel as floats.
+  void (*multiply_nibbles)(const Nibbles&, const float* input, float* sums);
+  void (*widen_nibbles)(const Nibbles&, std::byte* to);
   // By the side of the output tile, 2 or 4.
   WinogradTransform (*winograd_weights)(int64_t side);
+  WinogradTransform (*winograd_taps)(int64_t side);  // Undoes that of the weights.
   WinogradTransform (*winograd_input)(int64_t side);
   WinogradTransform (*winograd_output)(int64_t side);
 
@@ -149,6 +170,7 @@ struct Kernels {
 void add_chain_kernels(InstructionSet set, Kernels& kernels);
 void add_product_kernels(InstructionSet set, Kernels& kernels);
 void add_narrow_product_kernels(InstructionSet set, Kernels& kernels);
+void add_nibble_kernels(InstructionSet set, Kernels& kernels);
 void add_winograd_kernels(InstructionSet set, Kernels& kernels);
 void add_row_kernels(InstructionSet set, Kernels& kernels);
 

@@ -13,12 +13,13 @@ namespace marquet::core::cpu::HWY_NAMESPACE {
 namespace {
 
 struct IntegerLane {
-  static constexpr bool gives_floats = false, reads_vectors = false;
+  static constexpr bool gives_floats = false;
   static HWY_INLINE Vector add(Vector x, Vector y) { return as_floats(hn::Add(as_words(x), as_words(y))); }
 };
 
 // Bytes widened to 16 bits multiply exactly on every processor, where x86's own byte product saturates.
-struct PairLane : IntegerLane {
+struct PairLane : IntegerLane, SharedFactor {
+  HWY_INLINE PairLane(Stretch stretch, int64_t step) : SharedFactor(stretch, step) {}
   static HWY_INLINE Vector multiply_add(Vector input, Vector weights, Vector sum) {
 #if HWY_TARGET == HWY_AVX3
     return add(sum, as_floats(hn::Vec<Ints>{_mm512_madd_epi16(as_ints(input).raw, as_ints(weights).raw)}));
@@ -33,7 +34,8 @@ struct PairLane : IntegerLane {
 };
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_ARCH_ARM_A64
-struct QuadLane : IntegerLane {
+struct QuadLane : IntegerLane, SharedFactor {
+  HWY_INLINE QuadLane(Stretch stretch, int64_t step) : SharedFactor(stretch, step) {}
   static HWY_INLINE Vector multiply_add(Vector input, Vector weights, Vector sum) {
     auto total = sum.raw;
 #if HWY_TARGET == HWY_AVX3
@@ -51,8 +53,9 @@ using QuadLane = PairLane;  // Never chosen.
 #endif
 
 #if HWY_TARGET == HWY_AVX3
-struct Bf16Lane {
-  static constexpr bool gives_floats = true, reads_vectors = false;
+struct Bf16Lane : SharedFactor {
+  static constexpr bool gives_floats = true;
+  HWY_INLINE Bf16Lane(Stretch stretch, int64_t step) : SharedFactor(stretch, step) {}
   static HWY_INLINE Vector add(Vector x, Vector y) { return x + y; }
   static HWY_INLINE Vector multiply_add(Vector input, Vector weights, Vector sum) {
     auto total = sum.raw;

@@ -24,6 +24,14 @@ struct Prefetcher {
   int64_t step;
 };
 
+// How one step of the sum reads a row of input, if all columns take the same factor.
+struct SharedFactor {
+  static constexpr bool has_single_steps = false, prefetches = true;
+  HWY_INLINE SharedFactor(Stretch /*stretch*/, int64_t at) : at(at) {}
+  HWY_INLINE Vector factor(const std::byte* row, int /*vector*/) const { return broadcast(row + at); }
+  int64_t at;
+};
+
 template <int vectors>
 HWY_INLINE Vector load_part(const float* row, int vector, int64_t last_lanes) {
   return vector + 1 < vectors ? load(row + vector * lanes) : load_some(row + vector * lanes, last_lanes);
@@ -75,16 +83,14 @@ void multiply_block(const Product& product, int64_t first, Prefetcher& prefetche
       Vector panel[vectors];
       MARQUET_UNROLL for (int v = 0; v < vectors; ++v) panel[v] = load(weights + v * vector_bytes);
       weights += pitch;
-      if constexpr (!Lane::reads_vectors) {
+      if constexpr (Lane::prefetches) {
         __builtin_prefetch(upcoming, 0, 2);
         upcoming += upcoming_step;
       }
-      EACH_SUM {
-        const Vector factor = Lane::reads_vectors ? load(input[r] + at + v * vector_bytes) : broadcast(input[r] + at);
-        sums[r][v] = Lane::multiply_add(factor, panel[v], sums[r][v]);
-      }
+      const Lane lane(stretch, at);
+      EACH_SUM sums[r][v] = Lane::multiply_add(lane.factor(input[r], v), panel[v], sums[r][v]);
       at += 4;
-    } while (!Lane::reads_vectors && at != stretch.last);
+    } while (!Lane::has_single_steps && at != stretch.last);
   }
   prefetcher.next = upcoming;
   finish_block<Lane>(product, first, sums);

@@ -10,9 +10,29 @@ HWY_BEFORE_NAMESPACE();
 namespace marquet::core::cpu::HWY_NAMESPACE {
 namespace {
 
-template <bool per_lane>
-struct FloatLane {
-  static constexpr bool gives_floats = true, reads_vectors = per_lane;
+struct OwnFactor {
+  static constexpr bool has_single_steps = true, prefetches = false;
+  HWY_INLINE OwnFactor(Stretch stretch, int64_t /*at*/) : first(stretch.first) {}
+  HWY_INLINE Vector factor(const std::byte* row, int vector) const { return load(row + first + vector * vector_bytes); }
+  int64_t first;
+};
+
+struct GroupFactor : OwnFactor {
+  static constexpr bool has_single_steps = false;
+  HWY_INLINE GroupFactor(Stretch stretch, int64_t at)
+      : OwnFactor(stretch, at),
+        members(hn::OrAnd(hn::Set(Ints(), (at - first) >> 2), hn::Iota(Ints(), 0),
+                          hn::Set(Ints(), (first - stretch.last) >> 2))) {}
+  HWY_INLINE Vector factor(const std::byte* row, int vector) const {
+    return hn::TableLookupLanes(OwnFactor::factor(row, vector), hn::IndicesFromVec(Floats(), members));
+  }
+  hn::Vec<Ints> members;
+};
+
+template <class Factor>
+struct FloatLane : Factor {
+  static constexpr bool gives_floats = true;
+  HWY_INLINE FloatLane(Stretch stretch, int64_t at) : Factor(stretch, at) {}
   static HWY_INLINE Vector add(Vector x, Vector y) { return x + y; }
   static HWY_INLINE Vector multiply_add(Vector input, Vector weights, Vector sum) {
     return hn::MulAdd(input, weights, sum);
@@ -20,7 +40,8 @@ struct FloatLane {
 };
 
 ProductKernel product(Multiplier multiplier) {
-  return multiplier == Multiplier::per_lane ? multiply<FloatLane<true>> : multiply<FloatLane<false>>;
+  if (multiplier == Multiplier::per_group) return multiply<FloatLane<GroupFactor>>;
+  return multiplier == Multiplier::per_lane ? multiply<FloatLane<OwnFactor>> : multiply<FloatLane<SharedFactor>>;
 }
 
 void add_product(Kernels& kernels) {

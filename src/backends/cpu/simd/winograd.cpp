@@ -25,6 +25,12 @@ HWY_INLINE void transform(const Vector (&x)[3], Vector (&y)[6]) {
   y[5] = x[2];
 }
 
+HWY_INLINE void transform(const Vector (&x)[6], Vector (&y)[3]) {
+  y[0] = x[0] * splat(a * a * b * b);
+  y[1] = (x[1] - x[2]) * splat(a * (a * a - b * b));
+  y[2] = x[5];
+}
+
 HWY_INLINE void transform(const Vector (&x)[6], Vector (&y)[6]) {
   y[0] = hn::MulAdd(splat(a * a * b * b), x[0], hn::NegMulAdd(splat(a * a + b * b), x[2], x[4]));
   const Vector near_even = hn::NegMulAdd(splat(b * b), x[2], x[4]), near_odd = hn::NegMulAdd(splat(b * b), x[1], x[3]);
@@ -51,6 +57,12 @@ HWY_INLINE void transform(const Vector (&x)[3], Vector (&y)[4]) {
   y[3] = x[2];
 }
 
+HWY_INLINE void transform(const Vector (&x)[4], Vector (&y)[3]) {
+  y[0] = hn::Neg(x[0]);
+  y[1] = x[1] - x[2];
+  y[2] = x[3];
+}
+
 HWY_INLINE void transform(const Vector (&x)[4], Vector (&y)[4]) {
   y[0] = x[2] - x[0];
   y[1] = x[2] + x[1];
@@ -64,8 +76,9 @@ HWY_INLINE void transform(const Vector (&x)[4], Vector (&y)[2]) {
 }
 
 template <int inputs, int outputs>
-void transform_square(const Square& source, const Square& target, int64_t vectors) {
+bool transform_square(const Square& source, const Square& target, int64_t vectors) {
   Square from = source, to = target;
+  Vector corners = splat(0);  // Between them, they depend on everything.
   for (int64_t vector = 0; vector < vectors; ++vector, from.data += vector_bytes, to.data += vector_bytes) {
     Vector half[outputs][inputs];
     MARQUET_UNROLL for (int row = 0; row < inputs; ++row) {
@@ -78,16 +91,20 @@ void transform_square(const Square& source, const Square& target, int64_t vector
       Vector y[outputs];
       transform(half[column], y);
       MARQUET_UNROLL for (int i = 0; i < outputs; ++i) store(y[i], to.data + i * to.down + column * to.across);
+      if (outputs + 2 == inputs && column % (outputs - 1) == 0) corners += y[0] + y[outputs - 1];
     }
   }
+  return hn::AllTrue(Floats(), hn::IsFinite(corners));
 }
 
 WinogradTransform weight_transform(int64_t side) { return side == 4 ? transform_square<3, 6> : transform_square<3, 4>; }
+WinogradTransform tap_transform(int64_t side) { return side == 4 ? transform_square<6, 3> : transform_square<4, 3>; }
 WinogradTransform input_transform(int64_t side) { return side == 4 ? transform_square<6, 6> : transform_square<4, 4>; }
 WinogradTransform output_transform(int64_t side) { return side == 4 ? transform_square<6, 4> : transform_square<4, 2>; }
 
 void add_winograd(Kernels& kernels) {
   kernels.winograd_weights = weight_transform;
+  kernels.winograd_taps = tap_transform;
   kernels.winograd_input = input_transform;
   kernels.winograd_output = output_transform;
 }

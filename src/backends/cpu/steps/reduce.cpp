@@ -83,7 +83,7 @@ class ReduceJob final : public Job {
   int64_t tasks() const override { return rows_.parts * columns_.parts; }
 
   void run(int64_t task, Context outer) const override {
-    constexpr int64_t widest = 512;
+    constexpr int64_t widest = 256;
     const Range rows = rows_[task / columns_.parts], all = columns_[task % columns_.parts];
     for (int64_t row = rows.first; row < rows.end(); ++row) {
       for (int64_t first = all.first; first < all.end(); first += widest) {
@@ -114,7 +114,8 @@ class ReduceJob final : public Job {
   }
 
   void fold_down(int64_t row, Range columns, std::span<Matrix> totals, const Context& outer) const {
-    const int64_t window = input_.rows() / epilogue_.rows(), height = round_up(points_held / columns.count, 8);
+    const int64_t window = input_.rows() / epilogue_.rows(),
+                  height = round_up(points_held / std::min<int64_t>(epilogue_.columns(), 128), 8);
     for (int64_t first = 0; first < window; first += height) {
       Context context = outer;
       const int64_t count = std::min(height, window - first);

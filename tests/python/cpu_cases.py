@@ -1,0 +1,247 @@
+"""Small networks that between them reach every CPU kernel, at sizes that fill no vector or tile evenly."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import marquet
+
+
+class Draft(marquet.Builder):
+    """A builder that makes seeded data for its inputs and weights."""
+
+    def __init__(self):
+        super().__init__()
+        self.random, self.inputs = np.random.default_rng(0), {}
+
+    def data(self, *shape, dtype="float32"):
+        if dtype == "float32":
+            return self.random.standard_normal(shape, np.float32)
+        return self.random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+    def given(self, data):
+        name = f"x{len(self.inputs)}"
+        self.inputs[name] = data
+        return self.input(name, data.dtype, data.shape)
+
+    def any(self, *shape, dtype="float32"):
+        return self.given(self.data(*shape, dtype=dtype))
+
+    def layer(self, x, outputs, *window, group=1, **options):
+        channels = x.shape[1] // group
+        weights = self.data(outputs, channels, *window) / np.float32(np.sqrt(channels * np.prod(window)))
+        options.setdefault("pads", [size // 2 for size in window] * 2)
+        return self.op("Conv", x, weights, self.data(outputs), group=group, **options)
+
+    def codes(self, x, scale, zero):
+        return self.op("QuantizeLinear", x, np.float32(scale), zero)
+
+    def rounded(self, x, scale, zero):
+        return self.op("DequantizeLinear", self.codes(x, scale, zero), np.float32(scale), zero)
+
+
+@dataclass
+class Case:
+    write: Callable
+    schedule: str  # A pattern for one of its schedules.
+    tolerance: float  # Relative to the largest finite value.
+    precision: str
+
+    def draft(self):
+        draft = Draft()
+        draft.output("y", self.write(draft))
+        return draft
+
+
+CASES = {}
+
+
+def case(schedule, tolerance=1e-5, precision="model"):
+    def enrol(write):
+        CASES[write.__name__] = Case(write, schedule, tolerance, precision)
+
+    return enrol
+
+
+def with_holes(image):
+    image[0, 0, 5, 6], image[0, 1, 0, 0], image[0, 2, -1, -3] = np.nan, np.inf, -np.inf
+    return image
+
+
+@case("f32 panels")
+def deep_product(b):
+    return b.op("Relu", b.op("MatMul", b.any(37, 2101), b.data(2101, 83)) + b.data(83) + b.any(37, 83))
+
+
+@case("f32 panels")
+def batched_product(b):
+    return b.op("MatMul", b.any(3, 19, 45), b.op("Transpose", b.any(3, 70, 45), perm=[0, 2, 1]))
+
+
+@case("f32 panels")
+def strided_stem(b):
+    return b.op("HardSwish", b.layer(b.any(2, 3, 37, 41), 21, 5, 5, strides=[2, 2]))
+
+
+@case("f32 panels")
+def dilated_groups(b):
+    return b.layer(b.any(1, 38, 17, 15), 22, 3, 3, group=2, dilations=[2, 3])
+
+
+@case("tap by tap")
+def wide_dilation(b):
+    x = b.layer(b.any(2, 3, 11, 17), 134, 1, 1)
+    return b.op("Relu", b.layer(x, 42, 3, 3, group=2, dilations=[12, 6], pads=[12, 6, 12, 5], strides=[1, 2]))
+
+
+@case("Winograd F.4x4")
+def large_winograd_tiles(b):
+    return b.op("Tanh", b.layer(b.any(2, 35, 31, 30), 70, 3, 3))
+
+
+@case("Winograd F.2x2")
+def small_winograd_tiles(b):
+    return b.layer(b.any(1, 150, 8, 8), 150, 3, 3)
+
+
+@case("Winograd")
+def volume(b):
+    return b.layer(b.any(1, 18, 5, 15, 16), 19, 3, 3, 3)
+
+
+@case("Winograd")
+def holes_stay_in_their_windows(b):
+    return b.layer(b.given(with_holes(b.data(1, 32, 24, 24))), 32, 3, 3)
+
+
+@case("vector map")
+def few_outputs(b):
+    return b.layer(b.given(with_holes(b.data(1, 40, 30, 33))), 1, 7, 7)
+
+
+@case("depthwise")
+def depthwise_with_multiplier(b):
+    return b.layer(b.any(2, 37, 13, 14), 74, 5, 3, group=37, strides=[1, 2])
+
+
+@case("small groups")
+def pairs_of_channels(b):
+    return b.layer(b.any(1, 74, 13, 14), 74, 3, 3, group=37)
+
+
+@case("pointwise, depthwise, pointwise")
+def inverted_residual(b):
+    x = b.layer(b.any(1, 5, 29, 31), 22, 1, 1)
+    wide = b.layer(x, 75, 1, 1)
+    wide = b.op("Relu", b.layer(wide * b.op("Sigmoid", wide), 75, 3, 3, group=75))
+    return b.layer(wide, 22, 1, 1) + x
+
+
+@case("fused attention")
+def masked_attention(b):
+    mask = np.triu(np.full((53, 71), -np.inf, np.float32), 19)
+    scores = b.op("MatMul", b.any(3, 53, 20), b.any(3, 20, 71)) * 0.25 + mask
+    return b.op("MatMul", b.op("Softmax", scores), b.any(3, 71, 36))
+
+
+@case("fused attention")
+def one_query(b):
+    scores = b.op("MatMul", b.any(3, 1, 32), b.op("Transpose", b.any(3, 71, 32), perm=[0, 2, 1])) + b.any(71)
+    return b.op("MatMul", b.op("Softmax", scores), b.any(3, 71, 80))
+
+
+@case("bit", 0)
+def unsigned_bytes_do_not_saturate(b):
+    x, weights = b.data(35, 2300, dtype="uint8"), b.data(2300, 77, dtype="int8")
+    x[0], weights[:, 0], weights[:, 1] = 255, 127, -128
+    return b.op("MatMulInteger", b.given(x), weights, np.uint8(3))
+
+
+@case("bit", 0)
+def signed_bytes(b):
+    x = b.any(1, 21, 13, 15, dtype="int8")
+    return b.op("ConvInteger", x, b.data(40, 21, 3, 3, dtype="int8"), np.int8(-7), pads=[1] * 4)
+
+
+@case("bit", 0)
+def quantized_image(b):
+    x = b.codes(b.any(2, 3, 23, 37), 0.03, np.uint8(120))
+    return b.op("ConvInteger", x, b.data(20, 3, 5, 5, dtype="int8"), np.uint8(120), pads=[2] * 4, strides=[2, 2])
+
+
+@case("16-bit", 0)
+def unsigned_weights(b):
+    return b.op("MatMulInteger", b.any(9, 67, dtype="uint8"), b.any(67, 33, dtype="uint8"))
+
+
+@case("vector map", 0)
+def quantizing_rounds_ties_to_even(b):
+    ties = (np.arange(-150, 150, dtype=np.float32) + 0.5) * np.float32(0.0437)
+    around = [ties, np.nextafter(ties, np.float32(9)), np.nextafter(ties, np.float32(-9)), [np.nan, np.inf, -np.inf]]
+    return b.codes(b.given(np.concatenate(around, dtype=np.float32)), 0.0437, np.int8(5))
+
+
+@case("vector map", 0)
+def function_of_a_byte(b):
+    x = b.op("DequantizeLinear", b.given(np.arange(-128, 128, dtype=np.int8)), np.float32(0.05), np.int8(9))
+    return b.codes(x * b.rounded(b.op("Sigmoid", x), 1 / 255, np.uint8(0)), 0.03, np.int8(-100))
+
+
+@case("panels|bf16", 1e-2, "bf16")
+def narrow_floats(b):
+    return b.layer(b.op("Relu", b.layer(b.any(1, 27, 9, 11), 1100, 3, 3, strides=[2, 1])), 45, 1, 1)
+
+
+def nibble_product(b, rows, has_zeros):
+    zeros = [b.data(1100, 8, dtype="uint8")] if has_zeros else []
+    operands = [b.any(rows, 488), b.data(1100, 16, 16, dtype="uint8"), b.data(1100, 16), *zeros]
+    return b.op("com.microsoft.MatMulNBits", *operands, K=488, N=1100, bits=4, block_size=32)
+
+
+@case("4-bit")
+def one_row_of_nibbles(b):
+    return nibble_product(b, 1, True)
+
+
+@case("4-bit")
+def many_rows_of_nibbles(b):
+    return nibble_product(b, 11, False)
+
+
+@case("vector map")
+def functions(b):
+    x = b.any(7, 149)
+    terms = [b.op(name, x) for name in ("Erf", "Exp", "Sin", "Cos", "Softplus", "Elu", "Round", "Floor", "Atan")]
+    return b.stack([*terms, b.op("Pow", b.op("Abs", x), np.float32(0.3)), x.astype("float16").astype("float32")])
+
+
+@case("vector map", 0)
+def gathers_and_transposes(b):
+    rows = b.op("Gather", b.any(50, 3, 37), b.given(b.random.integers(-50, 50, 41)))
+    return b.op("Pad", b.op("Transpose", rows, perm=[2, 1, 0]), [1, 0, 2, 0, 1, 3], mode="reflect")
+
+
+@case("vector map", 0)
+def pooling(b):
+    return b.max_pool(b.given(with_holes(b.data(1, 19, 21, 23))), [3, 3], pads=[1] * 4, strides=[2, 2])
+
+
+@case("fold down columns")
+def column_sums(b):
+    return b.op("ReduceSum", b.any(2, 301, 45), [1])
+
+
+@case("fold along rows", 0)
+def largest_positions(b):
+    return b.op("ArgMax", b.any(5, 4999), axis=1)
+
+
+@case("vector rows")
+def normalized_rows(b):
+    return b.op("LogSoftmax", b.op("LayerNormalization", b.any(29, 173), b.data(173), b.data(173)))
+
+
+@case("sorted rows", 0)
+def best_of_many(b):
+    return b.top_k(b.any(3, 999, dtype="int8"), 7)[1]
