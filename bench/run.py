@@ -36,7 +36,7 @@ class Result:
 
 
 def folder_of(name: str, args: argparse.Namespace) -> Path:
-    return Path(args.folder, f"{name}_b{SUITE[name]['large_batch'] if args.batch == 'large' else 1}")
+    return Path(args.folder, f"{name}_b{SUITE[name]['large_batch'] if args.batch == 'large' else args.batch}")
 
 
 def error_limit(name: str, precision: str) -> float:
@@ -105,7 +105,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"the default is all of {', '.join(SUITE)}")
     add_options(parser)
-    parser.add_argument("--batch", choices=["1", "large"], default="1")
+    parser.add_argument("--batch", choices=["1", "8", "large"], default="1", help="8 is for the CPU")
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "suite", help="for exported networks")
     parser.add_argument("--peers", help=f"'none', or some of {','.join(TITLES)}; 'stored' reads peers.json")
     parser.add_argument("--timeout", type=float, default=900, help="seconds for one engine on one network")
@@ -116,6 +116,8 @@ def parse_arguments() -> argparse.Namespace:
     args.names = args.names or list(SUITE)
     default_peers = {"cpu": "onnxruntime,openvino", "cuda": "torch"}.get(args.device.partition(":")[0], "none")
     args.peers = [peer for peer in (args.peers or default_peers).split(",") if peer != "none"]
+    if args.batch == "8" and {"torch", "stored"} & set(args.peers):
+        parser.error("PyTorch is timed only at batch 1 and the large batch")
     if unknown := [*set(args.names) - SUITE.keys(), *set(args.peers) - TITLES.keys()]:
         parser.error(f"unknown networks or peers: {', '.join(unknown)}")
     return args
@@ -124,9 +126,8 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     args = parse_arguments()
     if missing := [name for name in args.names if not (folder_of(name, args) / "model.onnx").exists()]:
-        subprocess.run(
-            script("export.py", args.folder, *["--large"] * (args.batch == "large"), *missing), stdout=sys.stderr
-        )
+        batch = "--large" if args.batch == "large" else f"--batch={args.batch}"
+        subprocess.run(script("export.py", args.folder, batch, *missing), stdout=sys.stderr)
     torch_times = time_torch(args) if "torch" in args.peers else {}
 
     workers = {name: Worker("marquet", name, args) for name in args.names if args.parallel}
