@@ -25,7 +25,9 @@ if(MARQUET_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O0")  # Instrumented code is slow to optimise.
   add_compile_options(-fsanitize=${MARQUET_SANITIZE} -fno-sanitize-recover=all -gline-tables-only)
   # The run-time library is shared, so that Python can preload it.
-  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-runtime-dir OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so
+                  OUTPUT_VARIABLE runtime)
+  cmake_path(GET runtime PARENT_PATH runtime)
   add_link_options(-fsanitize=${MARQUET_SANITIZE} -shared-libsan LINKER:-rpath,${runtime})
 endif()
 

@@ -71,7 +71,7 @@ def test_statistics_of_large_activations(device):
 def flan_t5(tmp_path_factory):
     folder = tmp_path_factory.mktemp("flan_t5")
     script = Path(__file__).parents[2] / "bench" / "export_pretrained.py"
-    subprocess.run([sys.executable, script, "flan_t5", folder, "--exporter=dynamo"], check=True)
+    subprocess.run([sys.executable, script, "flan_t5", folder, "--exporter=torchscript"], check=True)
     return folder
 
 

@@ -25,10 +25,10 @@ struct Step {
   const onnx::Node* node;
   const onnx::Operator* op;  // Null for control flow.
   std::vector<int> inputs = {}, outputs = {};
-  std::vector<Routine> bodies = {};  // For If: then, else.
-  std::vector<int> reads = {};       // The inputs, and what the bodies take from outside.
-  std::vector<int> dying = {};       // The routine's own slots that no later step reads.
-  bool runs_on_host = false;         // It can never be part of a segment.
+  std::vector<Routine> bodies;  // For If: then, else.
+  std::vector<int> reads = {};  // The inputs, and what the bodies take from outside.
+  std::vector<int> dying = {};  // The routine's own slots that no later step reads.
+  bool runs_on_host = false;    // It can never be part of a segment.
 };
 
 // A graph made ready to run: without dead nodes, and in the order that needs the fewest segments.
