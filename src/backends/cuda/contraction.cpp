@@ -133,7 +133,6 @@ std::string definitions(KernelSource& source, const Product& product, const Tili
       {"slab_bytes", tiling.slab_bytes},
       {"stages", tiling.stages},
       {"split", tiling.split},
-      {"is_paired", tiling.is_paired},
       {"parts", workload.parts},
       {"taps", footprint.taps},
       {"line_slots", axes.size() == 1 ? 8 : footprint.patch.back() * axes[axes.size() - 2].stride},
@@ -176,15 +175,13 @@ gpu::Launch write_contraction(KernelSource& source, const Product& product, cons
 
   const int resident = occupancy(product.workload, tiling, hardware);
   const Expr count = Tile::count(product, tiling);
-  const int cluster_blocks = tiling.is_paired ? 2 : tiling.split;
-  const std::string cluster = cluster_blocks > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", cluster_blocks) : "";
+  const std::string cluster = tiling.split > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", tiling.split) : "";
   gpu::Launch launch = source.launch(
       fmt::format("{}{}{}{}{}\nextern \"C\" __global__ void {}__launch_bounds__({}, {}) {}({}) {{\n{}}}\n",
                   product.elements.tiles_source(), definitions(source, product, tiling, hardware),
                   embedded::products_cuh, embedded::ring_cuh, embedded::sums_cuh, cluster, footprint.threads, resident,
                   gpu::entry_point, source.parameters(), source.take_lines()),
-      {tiling.is_persistent ? min(count, int64_t{resident} * hardware.units / cluster_blocks * cluster_blocks) : count},
-      footprint.threads);
+      {tiling.is_persistent ? min(count, int64_t{resident} * hardware.units) : count}, footprint.threads);
   // Persistent blocks take enough memory that no multiprocessor gets more than its share of them.
   launch.dynamic_shared_bytes =
       std::max(footprint.shared_bytes, tiling.is_persistent ? hardware.shared_bytes / (resident + 1) : 0);

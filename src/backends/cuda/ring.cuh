@@ -4,8 +4,7 @@
 constexpr int stages_ahead = reuses_stages ? stages - 1 : stages;
 
 #if HOPPER
-// There is one barrier for the weights of each stage, one for the sums from a cluster, and one for each stage of a
-// partner being free.
+// There is one barrier for the weights of each stage, and then one for the sums from a cluster.
 FUNCTION u32 barrier_address(int number) { return shared_address(barriers_start + 8 * number); }
 
 FUNCTION void expect_bytes(int barrier, u32 bytes) {
@@ -18,28 +17,6 @@ FUNCTION void await_barrier(int barrier, u32 parity) {
       "{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}" ::"r"(
           barrier_address(barrier)),
       "r"(parity)
-      : "memory");
-}
-
-FUNCTION u32 address_in_block(u32 address, int block) {
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
-  return address;
-}
-
-FUNCTION void await_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
-
-// Once a stage is free in both blocks of a pair, each copies one half of the weights into both.
-FUNCTION void fetch_for_pair(u32 to, const u8* from, int stage, u32 parity) {
-  constexpr int half = weights_bytes / 2;
-  const int member = GROUP % 2, freed = stages + 1 + stage;
-  asm volatile("mbarrier.arrive.relaxed.cluster.shared::cluster.b64 _, [%0];" ::"r"(
-                   address_in_block(barrier_address(freed), 1 - member))
-               : "memory");
-  await_barrier(freed, parity);
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
-      "%4;" ::"r"(shared_address(to + member * half)),
-      "l"(from + member * half), "r"(half), "r"(barrier_address(stage)), "h"((u16)3)
       : "memory");
 }
 
@@ -62,14 +39,12 @@ struct Ring {
 
   __device__ __forceinline__ explicit Ring(int rank) {
 #if HOPPER
-    if (THREAD == 0) {
-      UNROLL for (int barrier = 0; barrier <= (is_paired ? 2 : 1) * stages; ++barrier) {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier_address(barrier)) : "memory");
-      }
-      asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
-      if (split > 1) expect_bytes(stages, split * min(owned_rows, tile_rows - rank * owned_rows) * columns * 4);
+    if (THREAD != 0) return;
+    UNROLL for (int barrier = 0; barrier <= stages; ++barrier) {
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier_address(barrier)) : "memory");
     }
-    if (is_paired) await_cluster();
+    asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+    if (split > 1) expect_bytes(stages, split * min(owned_rows, tile_rows - rank * owned_rows) * columns * 4);
 #endif
   }
 
@@ -81,7 +56,6 @@ struct Ring {
     parities ^= 1 << stage;
     if (THREAD != 0) return;
     expect_bytes(stage, weights_bytes);
-    if (is_paired) return fetch_for_pair(to, from, stage, parities >> stage & 1);
     asm volatile(
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
             "r"(shared_address(to)),
@@ -106,7 +80,7 @@ struct Ring {
           "cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(weights + stages * weights_bytes),
           "r"((steps - stages) * weights_bytes), "l"(weights_policy()));
     }
-    if (split > 1) await_cluster();
+    if (split > 1) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 #endif
   }
 

@@ -9,7 +9,6 @@ Shape tiles_along(const Product& product, const Tiling& tiling) {
   Shape counts;
   for (size_t axis = 0; axis < tiling.tile.size(); ++axis)
     counts.push_back(ceil_div(product.rows[axis], tiling.tile[axis]));
-  if (tiling.is_paired) counts[0] = ceil_div(counts[0], 2) * 2;
   return counts;
 }
 
@@ -26,17 +25,16 @@ Tile::Tile(gpu::KernelSource& source, const Product& product, const Tiling& tili
     return source.define(fmt::format("{}{}", prefix, name), source.text(value), extent);
   };
   const Shape counts = tiles_along(product, tiling);
-  const int pair = tiling.is_paired ? 2 : 1;
-  const Expr row_tiles = core::product(counts) / pair, column_tiles = ceil_div(product.domain.back(), tiling.columns);
+  const Expr row_tiles = core::product(counts), column_tiles = ceil_div(product.domain.back(), tiling.columns);
   // Blocks that run together share the larger operand.
   const bool rows_first = source.estimate(core::product(product.rows)) < product.workload.columns;
   const Shape grid{product.domain[0], rows_first ? column_tiles : row_tiles, rows_first ? row_tiles : column_tiles,
-                   int64_t{pair} * tiling.split};
+                   tiling.split};
   const Index place = unflatten(source.define(prefix + "number", number, core::product(grid)), grid);
   group = define("group", place[0], grid[0]);
   column_tile = define("column_tile", place[rows_first ? 1 : 2], column_tiles);
-  rank = define("rank", place[3] / pair, tiling.split);
-  const Index tiles = unflatten(place[rows_first ? 2 : 1] * pair + place[3] % pair, counts);
+  rank = define("rank", place[3], tiling.split);
+  const Index tiles = unflatten(place[rows_first ? 2 : 1], counts);
   for (size_t axis = 0; axis < tiles.size(); ++axis) {
     origin.push_back(define(fmt::format("tile_{}", axis), tiles[axis], counts[axis]) * tiling.tile[axis]);
   }

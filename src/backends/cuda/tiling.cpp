@@ -65,18 +65,10 @@ void add_with_stages(std::vector<Tiling>& found, const Workload& workload, Tilin
     do {
       if (--tiling.stages < std::min<int64_t>(steps, 2)) return;
     } while (Footprint(workload, tiling).shared_bytes > room);
-    const bool may_persist =
-        !footprint.shares_sums && footprint.blocks > int64_t{hardware.units} * occupancy(workload, tiling, hardware);
-    // Large tiles of a plain product are bound by the rate at which the cache delivers.
-    const bool may_pair = hardware.is_hopper() && workload.has_packed_weights && workload.axes.size() == 1 &&
-                          tiling.split == 1 && tiling.stages < steps && tiling.columns >= 96 &&
-                          row_tiles(workload, tiling.tile) >= 8;
-    for (int variant = 0; variant < 4; ++variant) {
-      Tiling varied = tiling;
-      varied.is_persistent = variant % 2 == 1;
-      varied.is_paired = variant >= 2;
-      if ((may_persist || !varied.is_persistent) && (may_pair || !varied.is_paired)) found.push_back(varied);
-    }
+    found.push_back(tiling);
+    if (footprint.shares_sums || footprint.blocks <= int64_t{hardware.units} * occupancy(workload, tiling, hardware))
+      continue;
+    found.emplace_back(tiling).is_persistent = true;
   }
 }
 
@@ -103,7 +95,7 @@ Footprint::Footprint(const Workload& workload, const Tiling& tiling) : patch(pat
   sums_start = tiling.split > 1 ? all_stages : 0;
   barriers_start =
       std::max(all_stages, shares_sums ? sums_start + int64_t{4} * tiling.split * owned_rows * tiling.columns : 0);
-  shared_bytes = barriers_start + int64_t{8} * (2 * tiling.stages + 1);
+  shared_bytes = barriers_start + int64_t{8} * (tiling.stages + 1);
 }
 
 Integers block_shape(size_t axes) {
@@ -141,8 +133,7 @@ double estimated_cycles(const Workload& workload, const Tiling& tiling, const Ha
                                       0.88 * (products * reads + (patch + weights) / 128));
   // Short rows waste part of each request, and the first wave's weights arrive before the inputs are ready.
   const double late_share = workload.has_packed_weights ? 1 - 0.6 * std::min(1.0, tiling.stages / steps) / waves : 1;
-  const double loading =
-      (patch * (0.55 + 0.45 * 128 / tiling.slab_bytes) + weights * late_share * (tiling.is_paired ? 0.7 : 1)) / 48;
+  const double loading = (patch * (0.55 + 0.45 * 128 / tiling.slab_bytes) + weights * late_share) / 48;
   const double staging = patch / chunk_bytes * workload.staging_work / 250;
   const double sharing = tiling.split > 1 ? 0.27 : footprint.shares_sums ? 0.07 : 0;
   const double busy = steps * (std::max(multiplying, loading) + staging) +
@@ -152,8 +143,7 @@ double estimated_cycles(const Workload& workload, const Tiling& tiling, const Ha
   const bool loads_in_step = footprint.reuses_stages && (workload.staging_work > 16 || tiling.stages < 3);
   const double step_wait = 30 + (loads_in_step ? (workload.staging_work > 16 ? 330 : 60) : 0) +
                            (workload.parts - 1) * depth_products * 32 + 0.23 * staging / tiling.warpgroups;
-  const double waiting =
-      (tiling.is_persistent ? 45 : 62) + (tiling.split > 1 || tiling.is_paired ? 110 : 0) + steps * step_wait;
+  const double waiting = (tiling.is_persistent ? 45 : 62) + (tiling.split > 1 ? 110 : 0) + steps * step_wait;
   const double uncached = workload.moved_bytes > 30'000'000 ? real(workload.moved_bytes) / 1500 : 0;
   const double all_work = std::max(per_unit * busy, uncached), one_after_another = waves * (busy + waiting);
   return std::max(all_work, one_after_another) + 0.18 * std::min(all_work, one_after_another);
@@ -187,10 +177,9 @@ std::string describe(const Workload& workload, const Tiling& tiling) {
   std::string rows;
   for (const int64_t extent : tiling.tile) rows += fmt::format("{}{}", rows.empty() ? "" : "x", extent);
   const Footprint footprint(workload, tiling);
-  return fmt::format("{} rows by {} columns, {} threads, {} taps, {} steps of {} bytes in {} stages, split {}{}{}",
-                     rows, tiling.columns, footprint.threads, footprint.taps, footprint.steps, tiling.slab_bytes,
-                     tiling.stages, tiling.split, tiling.is_persistent ? ", persistent" : "",
-                     tiling.is_paired ? ", paired" : "");
+  return fmt::format("{} rows by {} columns, {} threads, {} taps, {} steps of {} bytes in {} stages, split {}{}", rows,
+                     tiling.columns, footprint.threads, footprint.taps, footprint.steps, tiling.slab_bytes,
+                     tiling.stages, tiling.split, tiling.is_persistent ? ", persistent" : "");
 }
 
 }  // namespace marquet::core::cuda

@@ -35,7 +35,6 @@ struct Tiling {
   int warpgroups, row_blocks, columns, slab_bytes, stages;
   int split;           // Thread blocks in a cluster that share the depth.
   bool is_persistent;  // Whether a thread block takes many tiles.
-  bool is_paired;      // Whether two thread blocks with the same columns each fetch half of the weights for both.
 };
 
 // What follows from a tiling.
