@@ -104,6 +104,20 @@ def test_many_tiles_in_each_block(device, precision, candidate, monkeypatch):
     assert np.linalg.norm(found - expected) <= TOLERANCES[precision] * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("switches", ["candidate=0", "portable"])
+@pytest.mark.parametrize("precision", ["model", "fp16"])
+def test_free_sizes(device, precision, switches, monkeypatch):
+    monkeypatch.setenv("MARQUET_CUDA", switches)
+    first, second = normal(384, 1000), normal(1000, 200)
+    b = marquet.Builder()
+    b.output("result", b.relu(b.input("x", "float32", ["n", "m", 384]) @ b.constant(first)) @ b.constant(second))
+    model = marquet.load(b, device=device, precision=precision)
+    for sizes in [(16, 256), (5, 65), (6, 100), (6, 101), (9, 200), (6, 100), (1, 7)]:
+        x = normal(*sizes, 384)
+        found, expected = model.run({"x": x})["result"], np.maximum(x.astype(np.float64) @ first, 0) @ second
+        assert np.linalg.norm(found - expected) <= TOLERANCES[precision] * np.linalg.norm(expected)
+
+
 def test_infinities_pass_through_split_products(device):
     x, weights = normal(64, 32), np.round(normal(32, 16) * 4)
     x[3, 5], x[9, 1], x[20, 7] = np.inf, -np.inf, np.nan

@@ -27,12 +27,21 @@ struct Stamp {
 
 }  // namespace
 
+void Call::set_kernel(const gpu::Launch& launch, CUfunction kernel, std::span<const int64_t> symbols) {
+  int64_t count = 1;
+  for (const Expr extent : launch.grid) count *= evaluate(extent, {.symbols = symbols});
+  require(count <= INT32_MAX, "a kernel needs {} blocks, but CUDA allows {}", count, INT32_MAX);
+  function = kernel;
+  blocks = static_cast<unsigned>(count);
+  threads = static_cast<unsigned>(launch.threads);
+  shared_bytes = static_cast<unsigned>(launch.dynamic_shared_bytes);
+}
+
 Call Call::of(const gpu::Launch& launch, CUfunction function, const std::function<const void*(int)>& address_of,
               const void* status, std::span<const int64_t> symbols) {
-  const int64_t blocks = evaluate(product(launch.grid), {.symbols = symbols});
-  require(blocks <= INT32_MAX, "a kernel needs {} blocks, but CUDA allows {}", blocks, INT32_MAX);
-  Call call{function, static_cast<unsigned>(blocks), static_cast<unsigned>(launch.threads),
-            static_cast<unsigned>(launch.dynamic_shared_bytes)};
+  Call call{};
+  call.set_kernel(launch, function, symbols);
+  call.parameters.reserve(launch.buffers.size() + 1 + launch.symbols.size());
   for (const int buffer : launch.buffers) call.parameters.push_back(to_device_pointer(address_of(buffer)));
   call.parameters.push_back(to_device_pointer(status));
   for (const int symbol : launch.symbols) call.parameters.push_back(symbols[symbol]);
@@ -45,6 +54,18 @@ Chain::Chain(CUcontext context, std::vector<Call> calls, bool overlaps)
 void Chain::set_parameter(size_t call, size_t parameter, uint64_t value) {
   if (std::exchange(calls_[call].parameters[parameter], value) == value || !executable_) return;
   if (std::ranges::count(changed_, call) == 0) changed_.push_back(call);
+}
+
+bool Chain::become(std::vector<Call>& calls) {
+  std::vector<size_t> different;
+  for (size_t call = 0; call < calls.size(); ++call) {
+    if (calls[call].function != calls_[call].function) return false;
+    if (calls[call] != calls_[call]) different.push_back(call);
+  }
+  if (different.size() > calls.size() / 2) return false;
+  calls_ = std::move(calls);
+  if (executable_) changed_.insert(changed_.end(), different.begin(), different.end());
+  return true;
 }
 
 void Chain::record() {

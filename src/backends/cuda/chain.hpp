@@ -10,6 +10,9 @@ struct Call {
   unsigned blocks, threads, shared_bytes;
   std::vector<uint64_t> parameters;
 
+  void set_kernel(const gpu::Launch& launch, CUfunction kernel, std::span<const int64_t> symbols);
+  bool operator==(const Call&) const = default;
+
   // `address_of` gives the place of each of the launch's buffers.
   static Call of(const gpu::Launch& launch, CUfunction function,
                  const std::function<const void*(int buffer)>& address_of, const void* status,
@@ -23,6 +26,8 @@ class Chain {
   Chain(CUcontext context, std::vector<Call> calls, bool overlaps);
 
   void set_parameter(size_t call, size_t parameter, uint64_t value);
+  // Takes on other calls if only a few of them differ, as when a decoder's cache grows.
+  bool become(std::vector<Call>& calls);
   // Building a graph takes as long as several runs, so a chain is launched call by call until this is asked for.
   void record();
   void launch(CUstream stream);

@@ -82,17 +82,18 @@ bool load_constants(Context& context, const Plan& plan, const Kernel& kernel, co
 
 }  // namespace
 
-std::vector<Function> load_functions(Context& context, std::span<const Step> steps, const DiskCache& cache) {
+std::vector<Function> load_functions(Context& context, std::span<const gpu::Launch* const> launches,
+                                     const DiskCache& cache) {
   std::map<std::string_view, std::vector<size_t>> by_source;
-  for (size_t number = 0; number < steps.size(); ++number) by_source[steps[number].launch.source].push_back(number);
+  for (size_t number = 0; number < launches.size(); ++number) by_source[launches[number]->source].push_back(number);
   // The longest first, so that none is left to run alone at the end.
   std::multimap<size_t, std::vector<size_t>, std::greater<>> by_length;
   for (auto& [source, users] : by_source) by_length.emplace(source.size(), std::move(users));
   std::vector<std::vector<size_t>> sets;
   for (auto& entry : by_length) sets.push_back(std::move(entry.second));
-  std::vector<Function> functions(steps.size());
+  std::vector<Function> functions(launches.size());
   parallel_for(std::ssize(sets), [&](int64_t set) {
-    const Function function = context.function(steps[sets[set][0]].launch, cache);
+    const Function function = context.function(*launches[sets[set][0]], cache);
     for (const size_t user : sets[set]) functions[user] = function;
   });
   return functions;
@@ -114,11 +115,21 @@ std::vector<LoadedStep> compile_steps(Context& context, Plan& plan, const Compil
     write_atomically(fmt::format("{}/kernel_{:03}.cu", options.dump_folder, number),
                      whole_source(steps[number].launch));
   }
-  const std::vector<Function> functions = load_functions(context, steps, options.cache);
+  std::vector<const gpu::Launch*> launches;
+  for (const Step& step : steps) {
+    launches.push_back(&step.launch);
+    for (const Variant& variant : step.variants) launches.push_back(&variant.launch);
+  }
+  const std::vector<Function> functions = load_functions(context, launches, options.cache);
+  auto function = functions.begin();
   for (size_t number = 0; number < steps.size(); ++number) {
-    loaded[number].function = functions[number];
+    std::string().swap(steps[number].launch.source);
     loaded[number].launch = std::move(steps[number].launch);
-    loaded[number].launch.source = std::string();
+    loaded[number].function = *function++;
+    for (Variant& variant : steps[number].variants) {
+      std::string().swap(variant.launch.source);
+      loaded[number].variants.emplace_back(std::move(variant), *function++);
+    }
   }
   return loaded;
 }

@@ -12,10 +12,12 @@ struct LoadedStep {
   Function function;
   std::vector<Memory> constants;  // For each of the launch's buffers. Null for one that is not constant.
   int64_t packed_bytes = 0;
+  std::vector<std::pair<Variant, Function>> variants;
 };
 
 // Compiles each distinct source once, on all cores.
-std::vector<Function> load_functions(Context& context, std::span<const Step> steps, const DiskCache& cache);
+std::vector<Function> load_functions(Context& context, std::span<const gpu::Launch* const> launches,
+                                     const DiskCache& cache);
 
 // Kernels that are alike share a list of candidates.
 struct Choices {

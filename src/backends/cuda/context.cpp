@@ -13,13 +13,12 @@ namespace {
 
 constexpr int64_t most_spare_bytes = int64_t{1} << 30;
 
-// Sizes within an eighth of each other share their spare memory.
-int64_t size_class(int64_t bytes) {
-  const auto unit = std::max<int64_t>(512, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes))) / 8);
-  return std::max<int64_t>(1, (bytes + unit - 1) / unit) * unit;
-}
-
 }  // namespace
+
+int64_t size_class(int64_t size) {
+  const auto unit = std::max<int64_t>(512, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size))) / 8);
+  return std::max<int64_t>(1, (size + unit - 1) / unit) * unit;
+}
 
 Switches Switches::from_environment() {
   const char* variable = std::getenv("MARQUET_CUDA");

@@ -14,6 +14,9 @@ using Memory = std::shared_ptr<void>;
 using Function = std::shared_ptr<CUfunc_st>;
 using Stream = std::shared_ptr<CUstream_st>;
 
+// Rounds up by at most an eighth, so that sizes close to each other can share memory.
+int64_t size_class(int64_t size);
+
 // The switches of the MARQUET_CUDA environment variable, which are for testing.
 struct Switches {
   bool portable = false;  // See Hardware.

@@ -42,14 +42,18 @@ void declare_operands(const Tile& tile) {
   const Expr slabs = ceil_div(product.depth * product.elements.bytes(), tiling.slab_bytes),
              steps = ceil_div(slabs, tiling.split);
   const Expr first_slab = tile.rank * steps, step = source.variable("step", steps);
-  const Expr first_stage =
-      (tile.group * ceil_div(product.domain.back(), tiling.columns) + tile.column_tile) * slabs + first_slab;
+  // In rows of a slab.
+  const Expr width = tile.footprint.packed_columns, tile_start = tile.column_tile * tiling.columns;
+  const Expr first_row =
+      ((tile.group * ceil_div(product.domain.back(), width) + tile_start / width) * slabs + first_slab) * width *
+          (tile.footprint.taps * product.workload.parts) +
+      tile_start % width;
   const bool is_packed = product.workload.has_packed_weights;
   source.line("const int steps = {};",
               source.text(steps * tiling.split == slabs ? steps : min(steps, slabs - first_slab)));
   source.line("const u8* const weights = {};",
-              is_packed ? fmt::format("a{} + (i64)({}) * weights_bytes", source.kernel().arguments.size() - 1,
-                                      source.text(first_stage))
+              is_packed ? fmt::format("a{} + (i64)({}) * slab_bytes", source.kernel().arguments.size() - 1,
+                                      source.text(first_row))
                         : "nullptr");
 
   std::vector<std::function<void()>> bodies;
@@ -130,6 +134,7 @@ std::string definitions(KernelSource& source, const Product& product, const Tili
       {"warpgroups", tiling.warpgroups},
       {"row_blocks", tiling.row_blocks},
       {"columns", tiling.columns},
+      {"packed_columns", footprint.packed_columns},
       {"slab_bytes", tiling.slab_bytes},
       {"stages", tiling.stages},
       {"split", tiling.split},

@@ -41,6 +41,8 @@ struct Instance {
   Stream stream;
   Memory status;  // Pinned, so that the host reads it without a copy.
   Scratch arena;
+  Integers capacities;  // By buffer, as they were last placed in the arena.
+  Arena places;
   std::vector<Scratch> stand_ins;  // By port, for host memory and for device memory that is not aligned.
   std::vector<Memory> pinned;      // Likewise, for small host tensors that only one kernel uses.
   std::vector<void*> ports;
@@ -186,10 +188,26 @@ class CudaExecutable : public Executable {
     return stand_in.memory.get();
   }
 
+  // Free sizes are rounded up, so that buffers stay in place while they grow a little.
+  const Arena& arena_for(const Run& run, Instance& instance) const {
+    Integers capacities;
+    for (const Buffer& buffer : lifetimes_.buffers) {
+      const int64_t elements =
+          buffer.role == Buffer::temporary ? evaluate(buffer.elements, {.symbols = run.symbols}) : 0;
+      capacities.push_back(buffer.elements.is_constant() ? elements : size_class(elements));
+    }
+    if (instance.capacities == capacities && instance.arena.memory) return instance.places;
+    Plan sized = lifetimes_;
+    for (size_t buffer = 0; buffer < capacities.size(); ++buffer) sized.buffers[buffer].elements = capacities[buffer];
+    instance.places = pack_arena(sized, {});
+    instance.capacities = std::move(capacities);
+    if (instance.arena.grow_to(*context_, instance.places.bytes)) instance.chains.clear();
+    return instance.places;
+  }
+
   std::vector<Call> calls_for(const Run& run, Instance& instance,
                               const std::function<const void*(size_t step)>& status_of) const {
-    const Arena arena = pack_arena(lifetimes_, run.symbols);
-    if (instance.arena.grow_to(*context_, arena.bytes)) instance.chains.clear();
+    const Arena& arena = arena_for(run, instance);
     std::vector<Call> calls;
     for (const LoadedStep& step : steps_) {
       size_t parameter = 0;
@@ -197,7 +215,12 @@ class CudaExecutable : public Executable {
         if (const Memory& constant = step.constants[parameter++]) return constant.get();
         return static_cast<char*>(instance.arena.memory.get()) + arena.offsets[buffer];
       };
-      calls.push_back(Call::of(step.launch, step.function.get(), address_of, status_of(calls.size()), run.symbols));
+      Call& call = calls.emplace_back(
+          Call::of(step.launch, step.function.get(), address_of, status_of(calls.size()), run.symbols));
+      for (const auto& [variant, function] : step.variants) {
+        if (evaluate(variant.size, {.symbols = run.symbols}) <= variant.largest)
+          call.set_kernel(variant.launch, function.get(), run.symbols);
+      }
     }
     for (size_t port = 0; port < ports_.size(); ++port) {
       for (const auto& [step, parameter] : ports_[port].parameters)
@@ -206,13 +229,18 @@ class CudaExecutable : public Executable {
     return calls;
   }
 
-  // Sizes that come a second time get a graph.
+  // Sizes that come a second time get a graph, and so do those that change little from the latest.
   Chain& chain_for(const Run& run, Instance& instance) const {
     auto& chains = instance.chains;
     const auto known = std::ranges::find_if(
         chains, [&](const SizedChain& each) { return std::ranges::equal(each.symbols, run.symbols); });
     if (known == chains.end()) {
       std::vector<Call> calls = calls_for(run, instance, [&](size_t) { return instance.status.get(); });
+      if (!chains.empty() && chains.front().chain.become(calls)) {
+        chains.front().symbols.assign(run.symbols.begin(), run.symbols.end());
+        chains.front().chain.record();
+        return chains.front().chain;
+      }
       const bool overlaps = context_->hardware().overlaps_launches() && !is_serial_;
       if (chains.size() == most_chains) chains.pop_back();
       chains.push_front(

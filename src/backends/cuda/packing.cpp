@@ -7,6 +7,7 @@
 namespace marquet::core::cuda {
 namespace {
 
+constexpr int64_t widest_tile = 256;
 constexpr uint32_t tf32_mask = 0xFFFFE000;
 
 float with_bits(uint32_t bits) { return std::bit_cast<float>(bits); }
@@ -47,26 +48,29 @@ bool convert(const Array& weights, int64_t first, int64_t count, Type element, s
 int64_t packed_bytes(const Product& product, const Tiling& tiling) {
   const Workload& workload = product.workload;
   const Footprint footprint(workload, tiling);
-  return workload.groups * ceil_div(workload.columns, tiling.columns).constant() * footprint.slabs *
-         footprint.weights_bytes;
+  const int64_t columns = ceil_div(workload.columns, footprint.packed_columns).constant() * footprint.packed_columns;
+  // The last tile may read on beyond the last column.
+  return (workload.groups * columns * footprint.slabs * footprint.taps * workload.parts + widest_tile) *
+         tiling.slab_bytes;
 }
 
 std::optional<Array> pack_weights(const Plan& plan, const Kernel& kernel, const Product& product,
                                   const Tiling& tiling) {
   const Array weights = plan.constant(kernel, product.weights, product.weights.type());
   const Footprint footprint(product.workload, tiling);
-  const int64_t columns = product.workload.columns, column_tiles = ceil_div(columns, tiling.columns).constant();
+  const int64_t width = footprint.packed_columns;
+  const int64_t columns = product.workload.columns, column_tiles = ceil_div(columns, width).constant();
   const int64_t folded_taps = product.weights.shape[3].constant(), channels = product.weights.shape[4].constant();
-  const int64_t slab = tiling.slab_bytes, row_bytes = footprint.slabs * slab, tap_bytes = tiling.columns * slab;
+  const int64_t slab = tiling.slab_bytes, row_bytes = footprint.slabs * slab, tap_bytes = width * slab;
   const int parts = product.elements.parts();
 
   Array packed = Array::allocate(u8, {packed_bytes(product, tiling)});
+  std::memset(packed.data.get() + packed.bytes() - widest_tile * slab, 0, widest_tile * slab);
   std::vector<std::byte> row(2 * row_bytes);
-  for (int64_t number = 0; number < product.workload.groups * column_tiles * tiling.columns * footprint.taps;
-       ++number) {
-    const int64_t tap = number % footprint.taps, place = number / footprint.taps % tiling.columns;
-    const int64_t tile = number / footprint.taps / tiling.columns;
-    const int64_t column = tile % column_tiles * tiling.columns + column_in_row(place, footprint.lane_columns);
+  for (int64_t number = 0; number < product.workload.groups * column_tiles * width * footprint.taps; ++number) {
+    const int64_t tap = number % footprint.taps, place = number / footprint.taps % width;
+    const int64_t tile = number / footprint.taps / width;
+    const int64_t column = tile % column_tiles * width + column_in_row(place, footprint.lane_columns);
     const int64_t first = ((tile / column_tiles * columns + column) * footprint.taps + tap) * folded_taps * channels;
     if (column >= columns) std::ranges::fill(row, std::byte{});
     for (int64_t folded = 0; folded < folded_taps && column < columns; ++folded) {
@@ -76,7 +80,7 @@ std::optional<Array> pack_weights(const Plan& plan, const Kernel& kernel, const 
     }
     for (int part = 0; part < parts; ++part) {
       for (int64_t step = 0; step < footprint.slabs; ++step) {
-        std::byte* stage = packed.data.get() + (tile * footprint.slabs + step) * footprint.weights_bytes;
+        std::byte* stage = packed.data.get() + (tile * footprint.slabs + step) * parts * footprint.taps * tap_bytes;
         for (int64_t byte = 0; byte < slab; byte += chunk_bytes) {
           const int64_t offset = (part * footprint.taps + tap) * tap_bytes + place * slab + byte;
           std::memcpy(stage + (offset ^ (offset >> 3 & (slab - chunk_bytes))),

@@ -1,6 +1,8 @@
 #include "backends/cuda/product.hpp"
 
 #include <algorithm>
+#include <set>
+#include <utility>
 
 #include "backends/cuda/staging.hpp"
 #include "backends/gpu/indices.hpp"
@@ -47,6 +49,40 @@ std::vector<int> ways_to_fold(const Contraction& contraction, const Elements& el
   if (contraction.strides.back() == 1) ways.push_back(0);
   if (spatial > 1 && (is_shallow || contraction.strides.back() > 1)) ways.push_back(1);
   return ways;
+}
+
+// A bucket spans a factor of four in each free size, over which the best tiling changes.
+std::vector<Variant> variants_of(Plan& plan, const Kernel& kernel, Product product, const Tiling& first,
+                                 const Hardware& hardware) {
+  const auto free_axis = std::ranges::find_if(product.rows, &Expr::uses_symbols);
+  if (free_axis == product.rows.end()) return {};
+  std::set<int> symbols;
+  gpu::for_each_variable(*free_axis, [&](const Atom& atom) { symbols.insert(atom.number); });
+  Workload& workload = product.workload;
+  int64_t& extent = workload.axes[free_axis - product.rows.begin()].extent;
+  const auto packing = [&](const Tiling& tiling) {
+    const Footprint footprint(workload, tiling);
+    return std::tuple(tiling.slab_bytes, footprint.packed_columns, footprint.lane_columns);
+  };
+  std::vector<Variant> variants;
+  Tiling latest = first;
+  for (size_t halvings = 1; halvings < 2 * std::min<size_t>(symbols.size(), 2) && extent > 1; ++halvings) {
+    extent /= 2;
+    workload.moved_bytes /= 2;
+    Tiling best = latest;
+    // A variant costs a compilation, so it must promise a real gain.
+    double least = 0.93 * estimated_cycles(workload, latest, hardware);
+    for (const Tiling& tiling : tilings(workload, hardware)) {
+      const double cycles = estimated_cycles(workload, tiling, hardware);
+      if (cycles >= least || packing(tiling) != packing(first)) continue;
+      least = cycles;
+      best = tiling;
+    }
+    if (std::exchange(latest, best) == best) continue;
+    gpu::KernelSource source(plan, kernel, gpu::cuda_dialect());
+    variants.push_back({write_contraction(source, product, best, hardware), *free_axis, extent});
+  }
+  return variants;
 }
 
 // Tensor cores would mostly multiply zeros.
@@ -120,6 +156,7 @@ Product::Product(const gpu::KernelSource& source, const Elements& elements, int 
   workload.columns = source.estimate(domain.back());
   workload.depth_bytes = source.estimate(depth) * elements.bytes();
   workload.depth_is_fixed = depth.is_constant();
+  workload.rows_are_fixed = product(rows).is_constant();
   workload.parts = elements.parts();
   workload.has_packed_weights = has_packed_weights;
   workload.staging_work =
@@ -170,6 +207,7 @@ std::vector<Candidate> contraction_candidates(Plan& plan, const Kernel& kernel, 
       by_cost.emplace(estimated_cycles(product->workload, tiling, hardware), [=, &plan] {
         gpu::KernelSource source(plan, *prepared, gpu::cuda_dialect());
         Step step{write_contraction(source, *product, tiling, hardware)};
+        step.variants = variants_of(plan, *prepared, *product, tiling, hardware);
         if (!is_constant) return step;
         std::ranges::replace(step.launch.buffers, prepared->arguments.back(), packed_weights);
         step.packed_bytes = packed_bytes(*product, tiling);

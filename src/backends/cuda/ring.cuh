@@ -2,6 +2,9 @@
 
 // While the stages are reused, one is always being read.
 constexpr int stages_ahead = reuses_stages ? stages - 1 : stages;
+// Packed weights lie in memory as they do in a stage: in one piece, or one for each part if more columns lie between.
+constexpr int pieces = packed_columns == columns ? 1 : parts, piece_bytes = weights_bytes / pieces;
+constexpr i64 piece_pitch = (i64)piece_bytes / columns * packed_columns;
 
 #if HOPPER
 // There is one barrier for the weights of each stage, and then one for the sums from a cluster.
@@ -48,22 +51,25 @@ struct Ring {
 #endif
   }
 
-  // Packed weights lie in memory exactly as they do in a stage.
   __device__ __forceinline__ void fetch_weights(const u8* weights, int step, int stage) {
-    const u8* from = weights + (i64)step * weights_bytes;
-    const u32 to = stage * stage_bytes + weights_start;
 #if HOPPER
     parities ^= 1 << stage;
     if (THREAD != 0) return;
     expect_bytes(stage, weights_bytes);
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
-            "r"(shared_address(to)),
-        "l"(from), "r"(weights_bytes), "r"(barrier_address(stage)), "l"(weights_policy())
-        : "memory");
-#else
-    for (int byte = THREAD * 16; byte < weights_bytes; byte += threads * 16) copy_chunk(to + byte, from + byte, 16);
 #endif
+    UNROLL for (int piece = 0; piece < pieces; ++piece) {
+      const u8* from = weights + (step * pieces + piece) * piece_pitch;
+      const u32 to = stage * stage_bytes + weights_start + piece * piece_bytes;
+#if HOPPER
+      asm volatile(
+          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], "
+          "%4;" ::"r"(shared_address(to)),
+          "l"(from), "r"(piece_bytes), "r"(barrier_address(stage)), "l"(weights_policy())
+          : "memory");
+#else
+      for (int byte = THREAD * 16; byte < piece_bytes; byte += threads * 16) copy_chunk(to + byte, from + byte, 16);
+#endif
+    }
   }
 
   // All that can be done before the inputs are ready.
@@ -75,10 +81,10 @@ struct Ring {
     }
 #if HOPPER
     // The weights that do not fit yet can at least come as far as the cache.
-    if (reads_weights_once && THREAD == 0 && steps > stages) {
-      asm volatile(
-          "cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(weights + stages * weights_bytes),
-          "r"((steps - stages) * weights_bytes), "l"(weights_policy()));
+    _Pragma("unroll 1") for (int piece = stages * pieces; reads_weights_once && THREAD == 0 && piece < steps * pieces;
+                             ++piece) {
+      asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(weights + piece * piece_pitch),
+                   "r"(piece_bytes), "l"(weights_policy()));
     }
     if (split > 1) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 #endif

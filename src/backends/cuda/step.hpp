@@ -8,9 +8,17 @@ namespace marquet::core::cuda {
 // In a launch's buffers, stands for its step's packed weights.
 inline constexpr int packed_weights = -1;
 
+// Another launch for a step, which takes the same parameters and suits the lower part of a bucket of sizes.
+struct Variant {
+  gpu::Launch launch;
+  Expr size;
+  int64_t largest;  // The variant is the better one up to this size.
+};
+
 // One way to run a kernel of the plan.
 struct Step {
   gpu::Launch launch;
+  std::vector<Variant> variants = {};  // For ever smaller sizes.
   int64_t packed_bytes = 0;
   // Gives nothing if the weights are out of range for the type that this step multiplies in.
   std::function<std::optional<Array>(const Plan&, const Kernel&)> pack = {};

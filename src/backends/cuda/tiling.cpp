@@ -88,7 +88,9 @@ Footprint::Footprint(const Workload& workload, const Tiling& tiling) : patch(pat
   threads = 128 * tiling.warpgroups;
   owned_rows = static_cast<int>(rounded_up(parts_needed(element_count(tiling.tile), tiling.split), 8));
   shares_sums = tiling.split > 1 || workload.store_lanes < 4;
-  lane_columns = !shares_sums && workload.store_lanes == 8 && tiling.columns % 32 == 0 ? 8 : 4;
+  const bool packs_for_any = !workload.rows_are_fixed && taps == 1;
+  packed_columns = packs_for_any ? rounded_up(workload.columns, 16) : tiling.columns;
+  lane_columns = !packs_for_any && !shares_sums && workload.store_lanes == 8 && tiling.columns % 32 == 0 ? 8 : 4;
 
   // Other blocks of a cluster deliver their sums while this one may still be reading its stages.
   const int64_t all_stages = tiling.stages * stage_bytes;
@@ -167,6 +169,8 @@ std::vector<Tiling> tilings(const Workload& workload, const Hardware& hardware) 
           tiling.split = split;
           if (split == 1 || splits) add_with_stages(found, workload, tiling, hardware);
         }
+        // One width keeps the packing the same for all numbers of rows.
+        if (!workload.rows_are_fixed && workload.axes.size() == 1) break;
       }
     }
   }

@@ -21,7 +21,7 @@ struct RowAxis {
 struct Workload {
   std::vector<RowAxis> axes;  // The last has a stride of 1.
   int64_t groups, columns, depth_bytes;
-  bool depth_is_fixed = true;
+  bool depth_is_fixed = true, rows_are_fixed = true;
   int parts = 1;  // 2 if operands are split to give f32 products.
   bool has_packed_weights = true;
   // Instructions for each chunk of the input, and for each result.
@@ -35,6 +35,8 @@ struct Tiling {
   int warpgroups, row_blocks, columns, slab_bytes, stages;
   int split;           // Thread blocks in a cluster that share the depth.
   bool is_persistent;  // Whether a thread block takes many tiles.
+
+  bool operator==(const Tiling&) const = default;
 };
 
 // What follows from a tiling.
@@ -49,6 +51,8 @@ struct Footprint {
   bool shares_sums;  // Whether they pass through shared memory on their way to the epilogue.
   int lane_columns;  // Adjacent sums that a lane holds.
   int64_t sums_start;
+  // Packed weights lie in tiles of so many columns. If the rows are free, that is all, so that any tiling can use them.
+  int64_t packed_columns;
   int64_t barriers_start, shared_bytes;
 };
 

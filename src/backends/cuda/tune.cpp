@@ -100,7 +100,10 @@ std::vector<size_t> tune(Context& context, const Plan& plan, const Choices& choi
   }
   if (steps.size() == lists.size()) return winners;
 
-  const std::vector<Function> functions = load_functions(context, steps, DiskCache());
+  std::vector<const gpu::Launch*> launches;
+  launches.reserve(steps.size());
+  for (const Step& step : steps) launches.push_back(&step.launch);
+  const std::vector<Function> functions = load_functions(context, launches, DiskCache());
   const CurrentContext current(context.handle());
   Stopwatch stopwatch(context, plan);
   std::vector<size_t> best(firsts.begin(), firsts.end() - 1);
