@@ -46,7 +46,7 @@ test:
 	$(call set_up,$(TEST_PACKAGES),test)
 	$(call compile,-DMARQUET_TESTS=ON)
 	build/tests/cpp/marquet_tests --gtest_brief=1
-	$(PYTHON) -m pytest --quiet $(PYTEST_OPTIONS)
+	$(PYTHON) -m pytest --quiet --numprocesses=auto --dist=worksteal $(PYTEST_OPTIONS)
 
 # What needs PyTorch, Ray, a library that drives ONNX Runtime, or a browser.
 test-integrations:
@@ -59,7 +59,7 @@ test-long:
 	$(call set_up,$(LONG_PACKAGES),long)
 	$(call compile,-DMARQUET_TESTS=ON)
 	build/tests/cpp/marquet_tests --gtest_brief=1
-	$(PYTHON) -m pytest --quiet --long $(PYTEST_OPTIONS)
+	$(PYTHON) -m pytest --quiet --long --numprocesses=auto --dist=worksteal $(PYTEST_OPTIONS)
 
 # $(call sanitized,NAME,SANITIZERS) builds everything in build/NAME.
 define sanitized

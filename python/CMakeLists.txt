@@ -32,4 +32,9 @@ if(SKBUILD)
   set_target_properties(marquet_command PROPERTIES INSTALL_RPATH "$ORIGIN/..")
   install(TARGETS marquet _native marquet_command LIBRARY DESTINATION marquet RUNTIME DESTINATION marquet/bin)
   install(FILES ${package}/_native.pyi DESTINATION marquet)
+  # The notices of the libraries that a wheel carries or has compiled in, where Debian and Ubuntu keep them.
+  foreach(library libbz2-1.0 libcli11-dev libfmt-dev libhwy-dev libprotozero-dev libssl3 libstb-dev libxxhash-dev
+                  libzip-dev nlohmann-json3-dev)
+    install(FILES /usr/share/doc/${library}/copyright DESTINATION ${SKBUILD_METADATA_DIR}/licenses/${library} OPTIONAL)
+  endforeach()
 endif()

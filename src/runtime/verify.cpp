@@ -7,6 +7,7 @@
 #include "base/log.hpp"
 #include "onnx/reader.hpp"
 #include "runtime/objects.hpp"
+#include "runtime/stored_options.hpp"
 
 namespace marquet {
 namespace {
@@ -41,15 +42,18 @@ double relative_error(const Memory& found, const Memory& expected) {
   return distance == 0 ? 0 : static_cast<double>(std::sqrt(distance / length));
 }
 
-double default_tolerance(Precision precision, const NamedMemory& values) {
-  const auto uses = [&](Type type) {
-    return std::ranges::any_of(values, [&](const auto& entry) {
-      return entry.second && !entry.second.is_sequence() && entry.second.layout().type == type;
-    });
-  };
-  if (precision == Precision::bf16 || uses(bf16)) return 0.2;
-  if (precision == Precision::fp16 || uses(f16)) return 0.05;
-  return 1e-3;
+// Each narrow rounding may fall on the other side of a tie, so the narrowest type in use sets the tolerance.
+double default_tolerance(const Model& model, const Options& options) {
+  const Precision precision = core::with_stored_options(model, options).precision;
+  std::set<Type> types;
+  for (const auto& [name, array] : model.graph.initializers) types.insert(array.type);
+  for (const core::onnx::Port& port : model.graph.inputs) types.insert(port.type);
+  for (const core::onnx::Port& port : model.graph.outputs) types.insert(port.type);
+  const bool quantizes = std::ranges::any_of(model.graph.nodes, [](const core::onnx::Node& node) {
+    return node.op_type.ends_with("QuantizeLinear") || node.op_type.starts_with("QLinear");
+  });
+  if (precision == Precision::bf16 || types.contains(bf16) || quantizes) return 0.2;
+  return precision == Precision::fp16 || types.contains(f16) ? 0.05 : 1e-3;
 }
 
 // The values that the first `count` nodes write.
@@ -122,7 +126,7 @@ Verification verify(const Engine& engine, const std::string& path, const NamedMe
 
   core::report_progress("running the reference");
   const NamedMemory expected = on_reference(model);
-  Verification result{.tolerance = tolerance > 0 ? tolerance : default_tolerance(options.precision, expected)};
+  Verification result{.tolerance = tolerance > 0 ? tolerance : default_tolerance(model, options)};
   try {
     for (const auto& [name, found] : on_device(model)) {
       result.outputs.push_back({name, relative_error(found, expected.at(name))});

@@ -163,6 +163,12 @@ def test_verify_names_the_node_that_loses_precision(command, device):
     assert 'at node "make_difference" (MatMul)' in verdict
 
 
+def test_verify_takes_its_tolerance_from_the_file(command):
+    command("compile", "negate.onnx", "-o", "half.marquet", "--precision", "fp16")
+    assert command("verify", "negate.onnx").stdout.endswith("within 0.001\n")
+    assert command("verify", "half.marquet").stdout.endswith("within 0.05\n")
+
+
 def test_devices_lists_what_python_does(command):
     names = [line.split()[0] for line in command("devices").stdout.splitlines()]
     assert names == [device.name for device in marquet.devices()]
