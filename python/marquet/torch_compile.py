@@ -9,6 +9,7 @@ import torch
 
 from marquet._native import Engine, Error, Layout, Memory
 from marquet.model import load
+from marquet.torch_layers import expand_fused_layers
 
 # Each export holds compiled kernels, and with `freeze` a copy of the weights.
 KEPT_EXPORTS = 8
@@ -137,4 +138,5 @@ def backend(module: Any, examples: Sequence[Any], options: Mapping[str, Any] | N
     """`options` holds those of `marquet.load`, and `freeze`, which compiles the weights in as constants."""
     if torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in examples):
         raise Error("Marquet computes no gradients; call the model under torch.no_grad() or torch.inference_mode()")
+    expand_fused_layers(module)
     return _Graph(module, examples, options or {})

@@ -2,8 +2,6 @@
 
 import gc
 import json
-import os
-import signal
 import subprocess
 import sys
 import threading
@@ -211,17 +209,6 @@ def test_an_endless_run_can_be_stopped():
         model.run(inputs, cancelled=stop.is_set)
     with pytest.raises(ZeroDivisionError):
         model.run(inputs, cancelled=lambda: 1 / 0)
-
-
-def test_ctrl_c_stops_a_run():
-    model = load(models.endless())
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
-            model.run({"x": [1.0]}, timeout=30)
-    finally:
-        signal.signal(signal.SIGINT, previous)
 
 
 def test_importing_the_package_imports_no_large_one():

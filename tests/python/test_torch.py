@@ -67,6 +67,21 @@ def test_a_compiled_model_follows_its_weights(torch, device, freeze):
     torch.testing.assert_close(run_first(x), second(x))
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_pytorchs_own_transformer_layers_compile(torch, device, norm_first):
+    activation = "gelu" if norm_first else "relu"
+    options = {"batch_first": True, "norm_first": norm_first, "activation": activation}
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, **options).to(device).eval()
+    x, padding = torch.randn(2, 5, 8, device=device), torch.arange(10, device=device).reshape(2, 5) > 7
+    causal = torch.ones(5, 5, device=device).triu(1).bool() if norm_first else None
+
+    def function(x):
+        y = layer(x, causal, padding)
+        return layer.self_attn(y, y, y, padding)
+
+    torch.testing.assert_close(compiled(torch, function)(x), function(x), atol=1e-4, rtol=1e-4)
+
+
 def test_free_sizes_share_one_export(torch, device, monkeypatch):
     exports, export = [], torch.onnx.export
     monkeypatch.setattr(torch.onnx, "export", lambda *args, **kwargs: exports.append(args) or export(*args, **kwargs))

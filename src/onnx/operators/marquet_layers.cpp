@@ -1,4 +1,5 @@
 // Layers of clDNN and Arm NN that ONNX can spell only as several operators.
+#include <algorithm>
 #include <numbers>
 
 #include "onnx/operators/marquet.hpp"
