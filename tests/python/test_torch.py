@@ -113,3 +113,20 @@ def test_what_is_not_inference_is_refused(torch, device):
         compiled(torch, lambda x: x.add_(1) * 2)(x)
     with torch.enable_grad(), pytest.raises(Exception, match="no gradients"):
         compiled(torch, network(torch, device))(x)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_dropped_output_is_not_reused_while_a_side_stream_reads_it(device):
+    b = marquet.Builder()
+    b.output("y", b.input("x", "float32", [1 << 20]) + 1)
+    model = marquet.load(b, device=device)
+    zeros, ones = (marquet.Memory.borrow(torch.full([1 << 20], value, device="cuda")) for value in (0.0, 1.0))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        y = torch.from_dlpack(model.run({"x": zeros})["y"])
+        torch.cuda._sleep(200_000_000)
+        total = y.sum()
+        del y
+    for _ in range(100):
+        model.run({"x": ones})
+    torch.cuda.synchronize()
+    assert total.item() == 1 << 20

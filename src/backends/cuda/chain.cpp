@@ -113,7 +113,9 @@ void Chain::launch(CUstream stream) {
 }
 
 Timeline::Timeline(Context& context, size_t calls)
-    : context_(context), calls_(calls), stamps_(context.allocate(static_cast<int64_t>((calls + 1) * sizeof(Stamp)))) {}
+    : context_(context),
+      calls_(calls),
+      stamps_(context.pool().allocate(static_cast<int64_t>((calls + 1) * sizeof(Stamp)))) {}
 
 const void* Timeline::status_of(size_t call) const { return &static_cast<const Stamp*>(stamps_.get())[call].status; }
 

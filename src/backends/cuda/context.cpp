@@ -1,6 +1,5 @@
 #include "backends/cuda/context.hpp"
 
-#include <bit>
 #include <charconv>
 #include <cstdlib>
 #include <ranges>
@@ -9,16 +8,6 @@
 #include "backends/cuda/step.hpp"
 
 namespace marquet::core::cuda {
-namespace {
-
-constexpr int64_t most_spare_bytes = int64_t{1} << 30;
-
-}  // namespace
-
-int64_t size_class(int64_t size) {
-  const auto unit = std::max<int64_t>(512, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size))) / 8);
-  return std::max<int64_t>(1, (size + unit - 1) / unit) * unit;
-}
 
 Switches Switches::from_environment() {
   const char* variable = std::getenv("MARQUET_CUDA");
@@ -40,6 +29,7 @@ Context::Context(CUdevice device, std::string description, const Hardware& hardw
     : device_(device), description_(std::move(description)), hardware_(hardware) {
   // Never released: memory that was handed to the caller may outlive this.
   check(driver().cuDevicePrimaryCtxRetain(&context_, device), "open the GPU");
+  pool_ = std::make_shared<Pool>(context_);
 }
 
 Stream Context::make_stream() const {
@@ -47,43 +37,6 @@ Stream Context::make_stream() const {
   CUstream stream = nullptr;
   check(driver().cuStreamCreate(&stream, CU_STREAM_DEFAULT), "create a stream");
   return own(context_, stream, driver().cuStreamDestroy);
-}
-
-Memory Context::allocate_new(int64_t bytes) {
-  const CurrentContext current(context_);
-  CUdeviceptr pointer = 0;
-  CUresult status = driver().cuMemAlloc(&pointer, bytes);
-  if (status == CUDA_ERROR_OUT_OF_MEMORY) {
-    const std::scoped_lock lock(mutex_);
-    spare_.clear();
-    spare_bytes_ = 0;
-    status = driver().cuMemAlloc(&pointer, bytes);
-  }
-  check(status, fmt::format("allocate {} bytes", bytes));
-  return own(context_, std::bit_cast<void*>(pointer),
-             [](void* memory) { driver().cuMemFree(to_device_pointer(memory)); });
-}
-
-Memory Context::allocate(int64_t bytes) {
-  bytes = size_class(bytes);
-  Memory memory;
-  if (const std::scoped_lock lock(mutex_); auto spare = spare_.extract(bytes)) {
-    memory = std::move(spare.mapped());
-    spare_bytes_ -= bytes;
-  }
-  if (!memory) memory = allocate_new(bytes);
-  void* const pointer = memory.get();
-  return {pointer, [self = shared_from_this(), memory = std::move(memory), bytes](void*) mutable {
-            self->keep(std::move(memory), bytes);
-          }};
-}
-
-void Context::keep(Memory memory, int64_t bytes) {
-  if (bytes > most_spare_bytes) return;
-  const std::scoped_lock lock(mutex_);
-  while (spare_bytes_ + bytes > most_spare_bytes) spare_bytes_ -= spare_.extract(std::prev(spare_.end())).key();
-  spare_.emplace(bytes, std::move(memory));
-  spare_bytes_ += bytes;
 }
 
 Memory Context::allocate_pinned(int64_t bytes) const {
@@ -94,7 +47,7 @@ Memory Context::allocate_pinned(int64_t bytes) const {
 }
 
 Memory Context::upload(const Array& contents) {
-  Memory memory = allocate_new(std::max<int64_t>(1, static_cast<int64_t>(contents.bytes())));
+  Memory memory = pool_->allocate_new(std::max<int64_t>(1, static_cast<int64_t>(contents.bytes())));
   copy(memory.get(), contents.data.get(), contents.bytes());
   return memory;
 }

@@ -1,21 +1,16 @@
 #pragma once
 
-#include <map>
 #include <mutex>
 
-#include "backends/cuda/driver.hpp"
 #include "backends/cuda/hardware.hpp"
+#include "backends/cuda/pool.hpp"
 #include "backends/gpu/source.hpp"
 #include "base/disk_cache.hpp"
 
 namespace marquet::core::cuda {
 
-using Memory = std::shared_ptr<void>;
 using Function = std::shared_ptr<CUfunc_st>;
 using Stream = std::shared_ptr<CUstream_st>;
-
-// Rounds up by at most an eighth, so that sizes close to each other can share memory.
-int64_t size_class(int64_t size);
 
 // The switches of the MARQUET_CUDA environment variable, which are for testing.
 struct Switches {
@@ -27,7 +22,7 @@ struct Switches {
 };
 
 // One GPU in its primary context, which PyTorch uses too. Safe to call from many threads.
-class Context : public std::enable_shared_from_this<Context> {
+class Context {
  public:
   Context(CUdevice device, std::string description, const Hardware& hardware);
 
@@ -37,8 +32,7 @@ class Context : public std::enable_shared_from_this<Context> {
 
   // It waits for earlier work on the default stream, where callers make their tensors unless they say otherwise.
   Stream make_stream() const;
-  // Freed memory is kept for a while and given out again, because the driver's own calls wait for the whole GPU.
-  Memory allocate(int64_t bytes);
+  Pool& pool() const { return *pool_; }
   // Host memory that kernels can reach.
   Memory allocate_pinned(int64_t bytes) const;
   Memory upload(const Array& contents);
@@ -53,18 +47,13 @@ class Context : public std::enable_shared_from_this<Context> {
   CUfunction idle_function();
 
  private:
-  Memory allocate_new(int64_t bytes);
-  void keep(Memory memory, int64_t bytes);
-
   CUdevice device_;
   CUcontext context_ = nullptr;
   std::string description_;
   Hardware hardware_;
   std::once_flag has_idle_function_;
   Function idle_function_;
-  std::mutex mutex_;
-  std::multimap<int64_t, Memory> spare_;
-  int64_t spare_bytes_ = 0;
+  std::shared_ptr<Pool> pool_;
 };
 
 }  // namespace marquet::core::cuda

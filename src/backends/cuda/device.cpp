@@ -25,7 +25,7 @@ class CudaDevice : public Device {
   }
 
   bool has_own_memory() const override { return true; }
-  std::shared_ptr<void> allocate(size_t bytes) override { return context_->allocate(static_cast<int64_t>(bytes)); }
+  std::shared_ptr<void> allocate(size_t bytes) override { return context_->pool().lend(static_cast<int64_t>(bytes)); }
   void upload(void* handle, const void* from, size_t bytes) override { context_->copy(handle, from, bytes); }
   void download(void* to, void* handle, size_t bytes) override { context_->copy(to, handle, bytes); }
 

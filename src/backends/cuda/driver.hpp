@@ -7,16 +7,19 @@
 
 namespace marquet::core::cuda {
 
-#define MARQUET_CUDA_FUNCTIONS(visit)                                                                             \
-  visit(cuInit) visit(cuGetErrorString) visit(cuDriverGetVersion) visit(cuDeviceGetCount) visit(cuDeviceGet)      \
-      visit(cuDeviceGetName) visit(cuDeviceGetAttribute) visit(cuDevicePrimaryCtxRetain) visit(cuCtxPushCurrent)  \
-          visit(cuCtxPopCurrent) visit(cuMemAlloc) visit(cuMemFree) visit(cuMemHostAlloc) visit(cuMemFreeHost)    \
-              visit(cuMemcpyAsync) visit(cuMemsetD8Async) visit(cuPointerGetAttribute) visit(cuStreamCreate)      \
-                  visit(cuStreamDestroy) visit(cuStreamSynchronize) visit(cuModuleLoadData) visit(cuModuleUnload) \
-                      visit(cuModuleGetFunction) visit(cuFuncSetAttribute) visit(cuLaunchKernelEx)                \
-                          visit(cuGraphCreate) visit(cuGraphDestroy) visit(cuGraphAddKernelNode)                  \
-                              visit(cuGraphAddDependencies_v2) visit(cuGraphInstantiateWithFlags)                 \
-                                  visit(cuGraphExecDestroy) visit(cuGraphExecKernelNodeSetParams) visit(cuGraphLaunch)
+// clang-format off
+#define MARQUET_CUDA_FUNCTIONS(visit) \
+  visit(cuInit) visit(cuGetErrorString) visit(cuDriverGetVersion) \
+  visit(cuDeviceGetCount) visit(cuDeviceGet) visit(cuDeviceGetName) visit(cuDeviceGetAttribute) \
+  visit(cuDevicePrimaryCtxRetain) visit(cuCtxPushCurrent) visit(cuCtxPopCurrent) visit(cuCtxSynchronize) \
+  visit(cuMemAlloc) visit(cuMemFree) visit(cuMemHostAlloc) visit(cuMemFreeHost) \
+  visit(cuMemcpyAsync) visit(cuMemsetD8Async) visit(cuPointerGetAttribute) \
+  visit(cuStreamCreate) visit(cuStreamDestroy) visit(cuStreamSynchronize) \
+  visit(cuModuleLoadData) visit(cuModuleUnload) visit(cuModuleGetFunction) visit(cuFuncSetAttribute) \
+  visit(cuLaunchKernelEx) visit(cuGraphCreate) visit(cuGraphDestroy) visit(cuGraphAddKernelNode) \
+  visit(cuGraphAddDependencies_v2) visit(cuGraphInstantiateWithFlags) visit(cuGraphExecDestroy) \
+  visit(cuGraphExecKernelNodeSetParams) visit(cuGraphLaunch)
+// clang-format on
 
 // The driver is opened at run time, so that one build starts on any machine.
 struct Driver {

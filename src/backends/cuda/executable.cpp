@@ -25,7 +25,7 @@ struct Scratch {
   bool grow_to(Context& context, int64_t needed) {
     if (memory && needed <= bytes) return false;
     memory = nullptr;
-    memory = context.allocate(needed);
+    memory = context.pool().allocate(needed);
     bytes = needed;
     return true;
   }

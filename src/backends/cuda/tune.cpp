@@ -63,7 +63,7 @@ class Stopwatch {
  private:
   // Small numbers in every float type. Zeros would draw less power and so run faster than real data.
   Memory filled(int64_t bytes) {
-    Memory memory = context_.allocate(bytes);
+    Memory memory = context_.pool().allocate(bytes);
     check(driver().cuMemsetD8Async(to_device_pointer(memory.get()), 0x2C, bytes, stream_.get()), "fill memory");
     return memory;
   }
