@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "passes/passes.hpp"
 #include "passes/rewriting.hpp"

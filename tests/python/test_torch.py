@@ -115,8 +115,9 @@ def test_what_is_not_inference_is_refused(torch, device):
         compiled(torch, network(torch, device))(x)
 
 
-@pytest.mark.parametrize("device", ["cuda"], indirect=True)
-def test_a_dropped_output_is_not_reused_while_a_side_stream_reads_it(device):
+def test_a_dropped_output_is_not_reused_while_a_side_stream_reads_it(torch, device):
+    if device != "cuda":
+        pytest.skip("only CUDA has streams")
     b = marquet.Builder()
     b.output("y", b.input("x", "float32", [1 << 20]) + 1)
     model = marquet.load(b, device=device)

@@ -1,6 +1,7 @@
 #include "backends/cuda/product.hpp"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 

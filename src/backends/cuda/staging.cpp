@@ -1,6 +1,7 @@
 #include "backends/cuda/staging.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "backends/gpu/indices.hpp"
 
