@@ -118,12 +118,13 @@ def piper(folder: Folder) -> None:
 def detector(make: Callable[[], nn.Module], size: int, outputs: list[str]) -> Callable[[Folder], None]:
     def write(folder: Folder) -> None:
         model, image = make().eval(), picture(size, size)[0]
-        # Left as they start, the statistics let the signal fade until all scores are ties.
-        model.backbone.train()
-        for layer in model.modules():
+        # As seeded, the signal fades until all scores are ties, or grows until rounding decides them. So the statistics
+        # are measured, and residual branches are made small, as training leaves them.
+        for name, layer in model.named_modules():
             if isinstance(layer, nn.BatchNorm2d):
-                layer.momentum = None
-        model.backbone(torch.cat([picture(size, size) * 2 - 1 for _ in range(4)]))
+                layer.train().momentum = None
+                nn.init.constant_(layer.weight, 0.2 if name.endswith("bn3") else 1)
+        model([picture(size, size) for _ in range(2)])
         function = Function(model, lambda pixels: [found[name] for found in model([pixels]) for name in outputs])
         folder.export(function, {"image": image}, outputs)
         folder.save({"image": image})

@@ -161,7 +161,12 @@ void simplify_loops(Node& node, std::span<const int64_t> examples) {
   auto* reduce = node.as<Reduce>();
   // The access that decides the order comes first among the uses.
   const Formula& leading = reduce ? reduce->input.formula : node.epilogue;
-  const auto leader = std::ranges::find(leading.code, reduce ? Op::load : Op::store, &Instruction::op);
+  auto leader = std::ranges::find_if(leading.code, [&](const Instruction& step) {
+    // A gather matters more than the load of its indices.
+    return reduce && step.op == Op::load && step.index[0].uses_data();
+  });
+  if (leader == leading.code.end())
+    leader = std::ranges::find(leading.code, reduce ? Op::load : Op::store, &Instruction::op);
   Nest nest(reduce ? reduce->input.shape : node.domain,
             uses_in(node, {leader == leading.code.end() ? 0 : leader->index[0]}));
   int kept = static_cast<int>(node.domain.size());

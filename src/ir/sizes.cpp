@@ -44,6 +44,14 @@ void Sizes::assume(Expr value, Relation relation) {
   if (std::ranges::count(assumptions_, assumption) == 0) assumptions_.push_back(assumption);
 }
 
+std::vector<Expr> Sizes::zeros() const {
+  std::vector<Expr> values;
+  for (const Assumption& assumption : assumptions_) {
+    if (assumption.relation == Relation::zero) values.push_back(assumption.value);
+  }
+  return values;
+}
+
 bool Sizes::admit(std::span<const int64_t> symbols) const {
   const auto is_free = [](int64_t value) { return value >= 1 && value <= largest_symbol; };
   const auto fits = [&](int64_t value, int64_t example) {

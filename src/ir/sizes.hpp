@@ -20,6 +20,8 @@ class Sizes {
   // The value itself. The graph then serves no other, so prefer the comparisons.
   int64_t fix(Expr size);
 
+  // The expressions that are assumed to be 0.
+  std::vector<Expr> zeros() const;
   // Whether these values of the symbols meet every assumption.
   bool admit(std::span<const int64_t> symbols) const;
 

@@ -80,6 +80,32 @@ Expr most_samples(Tensor regions, int axis, const RegionPooling& pooling) {
   return builder.known_integers(map(most, [](Scalar count) { return maximum(count, 1); }))[0];
 }
 
+// The two pixels around each sample along one axis, which all channels share. Both are [regions, bins, samples, 2].
+struct SampleTables {
+  Tensor positions, weights;
+};
+
+SampleTables sample_tables(Tensor x, Tensor regions, int axis, const RegionPooling& pooling) {
+  const Shape shape{regions.extent(0), axis == 0 ? pooling.height : pooling.width, most_samples(regions, axis, pooling),
+                    2};
+  const auto tap = [&](Point& point) -> Tap {
+    const RegionAxis region = region_axis(point, regions, axis, pooling);
+    const auto real = [&](Expr size) { return as_real(point, size, x.type()); };
+    const Scalar extent = real(x.extent(axis + 2)), count = maximum(region.samples, 1), sample = real(point.index[2]);
+    // A region with fewer samples than the table repeats its last, which a maximum ignores and an average must skip.
+    const Scalar coordinate =
+        region.start + real(point.index[1]) * region.bin + (minimum(sample, count - 1) + 0.5) * region.bin / count;
+    const Taps taps = linear_taps(clamp(coordinate, 0, extent - 1));
+    const Scalar near = (coordinate >= -1) & (coordinate <= extent) & (region.samples > 0);
+    const Scalar weight = select(near, select(equal(real(point.index[3]), 0), taps[0].weight, taps[1].weight), 0);
+    return {minimum(taps[0].position + real(point.index[3]), extent - 1),
+            pooling.average ? select(sample < count, weight / count, 0) : weight};
+  };
+  GraphBuilder& builder = x.builder();
+  return {builder.generate(i32, shape, [&](Point& point) { return tap(point).position; }),
+          builder.generate(register_type(x.type()), shape, [&](Point& point) { return tap(point).weight; })};
+}
+
 }  // namespace
 
 Taps linear_taps(Scalar coordinate) {
@@ -93,16 +119,16 @@ Scalar cubic_weight(Scalar distance, double coefficient) {
   return select(distance <= 1, inner, select(distance < 2, outer, 0));
 }
 
-Scalar interpolate(Point& point, Tensor x, const Index& leading, std::span<const Taps> axes, Op fold) {
+Scalar interpolate(Point& point, Tensor x, const Index& leading, std::span<const Taps> axes) {
   if (axes.empty()) return point.at(x, leading);
   const Expr extent = x.shape()[leading.size()];
   std::optional<Scalar> total;
   for (const Tap& tap : axes[0]) {
     const Index index = joined(leading, {nearest_position(point, tap.position, extent)});
-    const Scalar value = cast(interpolate(point, x, index, axes.subspan(1), fold), tap.position.type());
+    const Scalar value = cast(interpolate(point, x, index, axes.subspan(1)), tap.position.type());
     const Scalar exists = (tap.position >= 0) & (tap.position < as_real(point, extent, tap.position.type()));
     const Scalar term = select(exists, value * tap.weight, 0);
-    total = total ? apply(fold, *total, term) : term;
+    total = total ? *total + term : term;
   }
   return total.value();
 }
@@ -149,25 +175,25 @@ Tensor region_align(Tensor x, Tensor regions, Tensor images, const RegionPooling
   require_regions(x, regions, images, pooling);
   const Shape shape{regions.extent(0), x.extent(1), pooling.height, pooling.width};
   if (is_empty(regions)) return filled(x.builder(), x.type(), shape, 0);
-  const Shape samples{most_samples(regions, 0, pooling), most_samples(regions, 1, pooling)};
+  require(!is_empty(x), "an input of shape {} has nothing to sample", example_shape(x));
+  const std::array tables{sample_tables(x, regions, 0, pooling), sample_tables(x, regions, 1, pooling)};
+  const Shape samples{tables[0].weights.extent(2), tables[1].weights.extent(2)};
   const Op fold = pooling.average ? Op::add : Op::maximum;
   return x.builder().reduce(x.type(), shape, samples, fold, [&](Point& point) {
-    std::vector<Taps> axes;
-    Scalar wanted = point.integer(boolean, 1), near = wanted, count = 1;
-    for (int axis = 0; axis < 2; ++axis) {
-      const RegionAxis region = region_axis(point, regions, axis, pooling);
-      const Scalar sample = as_real(point, point.index[axis + 4], x.type());
-      const Scalar extent = as_real(point, x.extent(axis + 2), x.type());
-      const Scalar coordinate = region.start + as_real(point, point.index[axis + 2], x.type()) * region.bin +
-                                (sample + 0.5) * region.bin / region.samples;
-      wanted = wanted & (sample < maximum(region.samples, 1));
-      near = near & (coordinate >= -1) & (coordinate <= extent) & (region.samples > 0);
-      count = count * maximum(region.samples, 1);
-      axes.push_back(linear_taps(clamp(coordinate, 0, extent - 1)));
+    const Index& at = point.index;
+    std::optional<Scalar> total;
+    for (int corner = 0; corner < 4; ++corner) {
+      Index source{point.bound(point.at(images, {at[0]}), x.extent(0)), at[1]};
+      std::vector<Scalar> weights;
+      for (int axis = 0; axis < 2; ++axis) {
+        const Index entry{at[0], at[axis + 2], at[axis + 4], corner >> axis & 1};
+        source.push_back(point.bound(point.at(tables[axis].positions, entry), x.extent(axis + 2)));
+        weights.push_back(point.at(tables[axis].weights, entry));
+      }
+      const Scalar term = point.at(x, source) * (weights[0] * weights[1]);
+      total = total ? apply(fold, *total, term) : term;
     }
-    const Index leading{position_from(point.at(images, {point.index[0]}), x.extent(0)), point.index[1]};
-    const Scalar value = select(near, interpolate(point, x, leading, axes, fold), 0);
-    return pooling.average ? select(wanted, value / count, 0) : select(wanted, value, lowest(point, x.type()));
+    return *total;
   });
 }
 

@@ -8,6 +8,8 @@ namespace marquet::core {
 
 // Drops the nodes, stores and constants that no output needs.
 void remove_unused(Graph& graph, const Target& target);
+// Writes sizes that the graph assumes to be equal in the same symbols.
+void unify_sizes(Graph& graph, const Target& target);
 // Computes once what the model computes twice.
 void share_equal_nodes(Graph& graph, const Target& target);
 // Moves views and borders into the loads that read them.

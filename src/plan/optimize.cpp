@@ -15,6 +15,7 @@ struct Pass {
 
 // Views go in first, so that a transposed weight is never stored and every later pass sees through reshapes.
 constexpr Pass passes[] = {
+    {"unify_sizes", unify_sizes},
     {"inline_views", inline_views},
     {"shrink_broadcasts", shrink_broadcasts},
     {"multiply_bytes", multiply_bytes},

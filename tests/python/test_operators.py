@@ -68,6 +68,19 @@ def resize(g, r):
     return g.Resize(image(g, r, 2, 2), None, scales, **modes)
 
 
+@sweep(12)
+def detection(g, r):
+    corners = np.abs(r.reals(40, 2)) * 4 + np.float32(r.between(0, 2, 40))[:, None] * r.one_of(0, 50)
+    boxes = np.concatenate([corners, corners + np.abs(r.reals(40, 2)) * 5], 1)
+    limits = np.int64([r.one_of(5, 99)]), np.float32([r.one_of(0, 0.2)])
+    options = {"sampling_ratio": r.between(0, 3), "mode": r.one_of("avg", "max"), "output_height": 2, "output_width": 3}
+    scores, centred = g.input(r.reals(1, 2, 40)), r.between(0, 1)
+    return [
+        g.NonMaxSuppression(g.input(boxes[None]), scores, *limits, center_point_box=centred),
+        g.RoiAlign(g.input(r.reals(2, 5, 9, 9)), g.input(boxes), np.int64(r.between(0, 1, 40)), **options),
+    ]
+
+
 @sweep(12, opset=10)
 def early_opsets(g, r):
     x = image(g, r, 4, 2)

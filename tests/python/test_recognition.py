@@ -178,6 +178,13 @@ def test_attention_is_one_kernel(name, device):
     assert "attention" in kinds and "contraction" not in kinds
 
 
+def test_attention_is_found_when_one_length_has_two_names(device):
+    g = Graph()
+    query, key, value = (cube(g, seed, free_axes=(0, 1)) for seed in range(3))
+    model = g.check(g.MatMul(g.Softmax(g.MatMul(query, g.Transpose(key, perm=[0, 2, 1]))), value), device)
+    assert [kernel["kind"] for kernel in kernels_of(model)] == ["attention"]
+
+
 @pytest.mark.parametrize("name", NOT_ATTENTIONS)
 def test_a_look_alike_of_attention_keeps_its_products(name, device):
     graph = Graph()

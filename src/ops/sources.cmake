@@ -1,0 +1,1 @@
+marquet_optimize(src/ops/boxes.cpp)
