@@ -20,7 +20,9 @@ LEFT_OUT_OPERATORS = ("ImageDecoder", "TfIdfVectorizer")
 EXPECTED_FAILURES = {
     r"bernoulli.*|training_dropout(_default)?(_mask)?": "it depends on NumPy's own random stream",
     r"logsoftmax_small_log_probability.*_expanded(_ver18)?": "it takes the logarithm of a sum that rounds to 1",
-    r"attention_4d_causal_fp16(_expanded)?": "it expects the rounding errors of NumPy's float16 steps",
+    r"attention_4d(_causal)?_fp16|attention_4d_causal_fp16_expanded": (
+        "its own float16 errors use up the tolerance, so it fails wherever the weights are rounded to float16"
+    ),
     r"dft_inverse(_opset19)?": "it expects NumPy's rounding error of 2e-7 where the answer is 0",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts the overhang of ceil_mode as padding, unlike the other cases, ONNX Runtime and PyTorch"
