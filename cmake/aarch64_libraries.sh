@@ -9,7 +9,7 @@ apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Dir::
 "${apt[@]}" update
 "${apt[@]}" install --yes --download-only --no-install-recommends libcli11-dev libfmt-dev libhwy-dev libprotozero-dev \
   libstb-dev libxxhash-dev libzip-dev nlohmann-json3-dev opencl-c-headers
+# The compiler brings its own C headers.
+rm -f "$root"/apt/archives/{libc6-dev,linux-libc-dev}_*.deb
 for package in "$root"/apt/archives/*.deb; do dpkg-deb --extract "$package" "$root"; done
-# The compiler brings its own C library.
-rm -f "$root"/usr/lib/aarch64-linux-gnu/lib{c,m}.{so,a}
 rm -r "$root/apt"

@@ -170,6 +170,11 @@ def quantized_image(b):
     return b.op("ConvInteger", x, b.data(20, 3, 5, 5, dtype="int8"), np.uint8(120), pads=[2] * 4, strides=[2, 2])
 
 
+@case("bit", 0)
+def one_row_of_bytes(b):
+    return b.op("MatMulInteger", b.any(1, 31, dtype="uint8"), b.data(31, 33, dtype="int8"))
+
+
 @case("16-bit", 0)
 def unsigned_weights(b):
     return b.op("MatMulInteger", b.any(9, 67, dtype="uint8"), b.any(67, 33, dtype="uint8"))
@@ -212,8 +217,13 @@ def many_rows_of_nibbles(b):
 @case("vector map")
 def functions(b):
     x = b.any(7, 149)
-    terms = [b.op(name, x) for name in ("Erf", "Exp", "Sin", "Cos", "Softplus", "Elu", "Round", "Floor", "Atan")]
+    terms = [b.op(name, x) for name in ("Erf", "Exp", "Sin", "Cos", "Softplus", "Elu", "Round", "Floor", "Atan", "Gelu")]
     return b.stack([*terms, b.op("Pow", b.op("Abs", x), np.float32(0.3)), x.astype("float16").astype("float32")])
+
+
+@case("vector map")
+def gelu_of_extremes(b):
+    return b.op("Gelu", b.given(np.array([*np.linspace(-7, 7, 500), np.nan, np.inf, -1e30], np.float32)))
 
 
 @case("vector map", 0)

@@ -40,6 +40,16 @@ class Reader {
     return true;
   }
 
+  // Takes steps that are exactly these.
+  bool take(std::initializer_list<Step> steps) {
+    const auto are_equal = [](Step x, Step y) {
+      return x.fetch == y.fetch && x.action == y.action && x.operand == y.operand;
+    };
+    if (rest.size() < steps.size() || !std::ranges::equal(rest.first(steps.size()), steps, are_equal)) return false;
+    rest = rest.subspan(steps.size());
+    return true;
+  }
+
   std::span<const Step> rest;
 };
 
@@ -69,12 +79,41 @@ bool merge_dequantize(Reader& reader, std::vector<Step>& steps) {
   return true;
 }
 
+bool merge_gelu(Reader& reader, std::vector<Step>& steps) {
+  // The argument is read again from where it was fetched or saved.
+  const Step first = reader.rest[0];
+  const bool is_saved = reader.take(Step::save);
+  if (!is_saved && !reader.take(Step::take, Step::lanes)) return false;
+  const Step again = is_saved ? Step{Step::slot, Step::take, first.operand} : first;
+  float scale = 0;
+  if (!reader.take(Step::multiply, scale) ||
+      !reader.take({{Step::none, Step::erf, 0}, {Step::constant, Step::add, std::bit_cast<uint32_t>(1.0F)}}) ||
+      reader.rest.empty())
+    return false;
+  const uint32_t slot = reader.rest[0].operand;
+  const auto is_needed = [&](Step step) {
+    return step.fetch == Step::slot && (step.operand == slot || (is_saved && step.operand == first.operand));
+  };
+  if (!reader.take(Step::save) ||
+      !reader.take({again,
+                    {Step::constant, Step::multiply, std::bit_cast<uint32_t>(0.5F)},
+                    {Step::slot, Step::multiply, slot}}) ||
+      std::ranges::any_of(reader.rest, is_needed)) {
+    return false;
+  }
+  if (!is_saved) steps.push_back({Step::none, Step::take_lanes, first.operand});
+  write(Step::gelu, {scale}, steps);
+  return true;
+}
+
 }  // namespace
 
 std::vector<ChainStep> shortened(std::span<const ChainStep> rest) {
   std::vector<Step> steps;
   while (!rest.empty()) {
-    if (Reader reader(rest); merge_quantize(reader, steps) || merge_dequantize(reader = Reader(rest), steps)) {
+    Reader reader(rest);
+    const auto merges = [&](auto merge) { return merge(reader = Reader(rest), steps); };
+    if (merges(merge_quantize) || merges(merge_dequantize) || merges(merge_gelu)) {
       rest = reader.rest;
       continue;
     }

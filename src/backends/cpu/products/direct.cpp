@@ -16,10 +16,7 @@ class DirectJob final : public Job {
         tiling_(slides_of(layer.node, binding), multiplication_.workload(), binding) {
     const Factors& factors = layer.factors;
     const bool is_pointwise = tiling_.slides().size() == 1;
-    if (is_pointwise && reads_in_place(binding)) {
-      in_place_ = plain_access(layer.input.formula.result(), layer.input.shape, binding);
-      return;
-    }
+    if (is_pointwise && read_in_place(binding)) return;
     const Panels& panels = multiplication_.panels();
     const int64_t point_bytes = layer.is_depthwise()                 ? panels.width * 4
                                 : is_pointwise && factors.on_tiles() ? panels.depth * 4
@@ -53,11 +50,27 @@ class DirectJob final : public Job {
  private:
   Range all_channels() const { return {0, multiplication_.channels()}; }
 
-  bool reads_in_place(const Binding& binding) const {
+  // The channels may lie in several long stretches, as attention's heads do.
+  bool read_in_place(const Binding& binding) {
     const Factors& factors = layer_.factors;
     const Instruction* const load = layer_.input.formula.only_load();
-    return load != nullptr && is_plain(*load, layer_.input.shape, factors.input, binding.types) &&
-           multiplication_.channels() % factors.per_lane() == 0 && !factors.on_tiles() && !layer_.is_depthwise();
+    if (load == nullptr || binding.types[load->source] != factors.input || !load->guards.empty() ||
+        factors.on_tiles() || layer_.is_depthwise())
+      return false;
+    Access access = plain_access(*load, layer_.input.shape, binding);
+    if (access.locator->is_irregular()) return false;
+    Integers offsets(multiplication_.channels());
+    access.locator->columns({{{}, all_channels()}, 1}, offsets.data(), Scratch::of_this_thread());
+    std::vector<Stretch> stretches;
+    for (const int64_t offset : offsets) {
+      if (stretches.empty() || stretches.back().last != offset) stretches.push_back({offset, offset});
+      stretches.back().last += factors.input_bytes();
+    }
+    const auto is_ragged = [](Stretch stretch) { return (stretch.last - stretch.first) % 4 != 0; };
+    if ((stretches.size() - 1) * 16 > offsets.size() || std::ranges::any_of(stretches, is_ragged)) return false;
+    multiplication_.set_window(stretches);
+    in_place_ = std::move(access);
+    return true;
   }
 
   void look_ahead(const Tiling::Piece& next, Lookahead& lookahead, Context& context) const {

@@ -49,14 +49,14 @@ void multiply_tiles() {
   }
 }
 
-int64_t spacing(const Rows& rows, int64_t count) { return count > 1 ? rows.offsets[1] - rows.offsets[0] : 64 * 4; }
+int64_t spacing(const Rows& rows) { return rows.offsets[1] - rows.offsets[0]; }
 
 template <bool bytes>
 void multiply(const Product& product) {
   configure_tiles();
   const Stretch stretch = product.stretches[0];
-  const int64_t input_pitch = product.rows > 1 ? spacing(product.input, product.rows) : 0;
-  const int64_t output_pitch = spacing(product.output, product.rows);
+  const int64_t input_pitch = product.rows > 1 ? spacing(product.input) : 0;
+  const int64_t output_pitch = product.rows > 1 ? spacing(product.output) : product.pitch;
   const bool resumes = product.earlier.base != nullptr;
   const std::byte* const bias = product.finish.bias;
   const int64_t steps =

@@ -434,6 +434,9 @@ HWY_INLINE const ChainStep* act(const Chain& chain, const ChainStep* step, const
     case ChainStep::sigmoid:
       EACH x[i] = sigmoid(x[i]);
       break;
+    case ChainStep::gelu:
+      EACH x[i] = x[i] * splat(0.5) * erf_plus_one(x[i] * broadcast(&step->operand));
+      break;
     case ChainStep::swish:
       EACH x[i] *= sigmoid(x[i]);
       break;

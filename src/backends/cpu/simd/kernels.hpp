@@ -57,6 +57,8 @@ struct ChainStep {
     look_up,
     // These fetch for themselves.
     take_lanes, add_constant, multiply_constant, at_least_constant, add_column, multiply_column, subtract_integer_column,
+    // x / 2 * (1 + erf(x * operand))
+    gelu,
     // These take a step for each of their constants: low, high, scale, 1 / scale and zero; or zero and scale.
     quantize, dequantize,
   };

@@ -79,6 +79,24 @@ HWY_INLINE Vector tanh(Vector x) {
   return hn::CopySignToAbs(grown / (grown + splat(2)), x);
 }
 
+// For x in [-126, 0].
+HWY_INLINE Vector exp2_of_negative(Vector x) {
+  const Vector shifted = x + splat(integer_shift);
+  return power_of_two(shifted) * polynomial(x - (shifted - splat(integer_shift)), 0.00134072558F, 0.00967187528F,
+                                            0.0555030853F, 0.24022235F, 0.693147242F, 1.0F);
+}
+
+// 1 + erf(x), which needs no care for small x. The fit is to log2(1 - erf(x)).
+HWY_INLINE Vector erf_plus_one(Vector x) {
+  const Vector size = at_most(hn::Abs(x), splat(4));
+  return hn::CopySignToAbs(
+             hn::Abs(splat(1) - exp2_of_negative(size * polynomial(size, -3.59321509e-05F, 0.000376565394F,
+                                                                   -0.00129223359F, -0.00105627531F, 0.0284660678F,
+                                                                   -0.14856366F, -0.918402051F, -1.6279094F))),
+             x) +
+         splat(1);
+}
+
 HWY_INLINE Vector erf(Vector x) {
   const Vector size = at_most(hn::Abs(x), splat(4));
   const Vector slope = polynomial(size * size, 7.8891193e-05F, -0.000802084105F, 0.00518953521F, -0.0268544443F,
@@ -86,10 +104,7 @@ HWY_INLINE Vector erf(Vector x) {
   // From 1 on, the fit is to log2(1 - erf(x)).
   const Vector exponent = polynomial(size, 0.00026772797F, -0.0042409692F, 0.031458471F, -0.1486516F, -0.920764923F,
                                      -1.62597513F, -0.000510294107F);
-  const Vector shifted = exponent + splat(integer_shift);
-  const Vector mantissa = polynomial(exponent - (shifted - splat(integer_shift)), 0.00134072558F, 0.00967187528F,
-                                     0.0555030853F, 0.24022235F, 0.693147242F, 1.0F);
-  const Vector far = hn::NegMulAdd(mantissa, power_of_two(shifted), splat(1));
+  const Vector far = splat(1) - exp2_of_negative(exponent);
   return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(1)), hn::MulAdd(slope, size, size), far), x);
 }
 

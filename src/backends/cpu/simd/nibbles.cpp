@@ -79,15 +79,16 @@ void widen_nibbles(const Nibbles& panel, std::byte* to) {
   const std::byte* next = nibbles.data;
   for (int64_t first = 0; first < nibbles.depth; first += nibbles.block) {
     const std::byte* const block = next;
-    for (int64_t v = 0; v < nibbles.pitch / vector_bytes; ++v) {
-      Levels levels;
-      next = start_block(nibbles, block, v, levels);
-      const Vector scale = load(block + v * vector_bytes);
-      for (int64_t step = first; step < std::min(first + nibbles.block, nibbles.depth);
-           step += 8, next += nibbles.pitch) {
-        const Vector codes = load(next + v * vector_bytes);
+    next += (nibbles.has_zeros ? 2 : 1) * nibbles.pitch;
+    for (int64_t step = first; step < std::min(first + nibbles.block, nibbles.depth);
+         step += 8, next += nibbles.pitch) {
+      for (int64_t at = 0; at < nibbles.pitch; at += vector_bytes) {
+        Levels levels;
+        start_block(nibbles, block, at / vector_bytes, levels);
+        __builtin_prefetch(next + 4096 + at);
+        const Vector codes = load(next + at), scale = load(block + at);
         MARQUET_UNROLL for (int n = 0; n < 8; ++n)
-            store(levels(codes, n) * scale, to + (step + n) * nibbles.pitch + v * vector_bytes);
+            store(levels(codes, n) * scale, to + (step + n) * nibbles.pitch + at);
       }
     }
   }
