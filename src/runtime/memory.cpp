@@ -17,7 +17,7 @@ Memory checked(Memory::State state) {
   if (bytes > state.capacity) {
     core::fail("{} needs {} bytes, but the buffer has {}", to_string(state.layout), bytes, state.capacity);
   }
-  require(state.buffer.get() != nullptr || bytes == 0, "the buffer is null");
+  require(state.buffer != nullptr || bytes == 0, "the buffer is null");
   const size_t alignment = core::size_of(state.layout.type);
   require(reinterpret_cast<uintptr_t>(state.buffer.get()) % alignment == 0,
           "a buffer of {} must start at a multiple of {} bytes", state.layout.type, alignment);

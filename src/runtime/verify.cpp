@@ -1,5 +1,6 @@
 // Compares a device with the reference, and finds the node at which they part.
 
+#include <algorithm>
 #include <cmath>
 #include <marquet/tools.hpp>
 #include <set>
