@@ -104,14 +104,16 @@ wheel:
 	.venv/bin/python -m auditwheel repair --wheel-dir $(DIST) $(DIST)/marquet-*-linux_*.whl
 	rm $(DIST)/marquet-*-linux_*.whl
 
-# clang-tidy cannot read GCC's precompiled headers, so it gets compile commands of its own.
+# clang-tidy cannot read GCC's precompiled headers, so it gets compile commands of its own. The fuzzers have
+# none there and borrow a neighbour's, which may lack cli/.
 lint:
 	$(call set_up,$(LINT_PACKAGES),lint)
 	$(if $(CPP_FILES),@clang-format-14 --dry-run -Werror $(CPP_FILES))
 	$(if $(PYTHON_FILES),@.venv/bin/ruff format --check $(PYTHON_FILES) && .venv/bin/ruff check $(PYTHON_FILES))
 	$(if $(PYTHON_FILES),$(call compile,,--target native_stub) && .venv/bin/mypy)
 	$(CMAKE) -B build/lint -DMARQUET_TESTS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
-	@echo $(filter %.cpp,$(FILES)) | xargs -r -n 1 -P $(shell nproc) clang-tidy-19 -p build/lint --quiet
+	@echo $(filter %.cpp,$(FILES)) | xargs -r -n 1 -P $(shell nproc) clang-tidy-19 -p build/lint --quiet \
+	  --extra-arg=-I$(CURDIR)/cli
 
 format:
 	$(call set_up,$(LINT_PACKAGES),lint)
