@@ -63,9 +63,9 @@ class AttentionWriter {
     source_.line("AWAIT_INPUTS();");
     write_steps();
     write_results();
-    return source_.finish(product(grid), tile_.threads(),
-                          fmt::format("attention, {} queries by {} keys, {} threads", query.lines, key.lines,
-                                      tile_.threads()));
+    return source_.finish(
+        product(grid), tile_.threads(),
+        fmt::format("attention, {} queries by {} keys, {} threads", query.lines, key.lines, tile_.threads()));
   }
 
  private:
@@ -106,8 +106,9 @@ class AttentionWriter {
     multiply(tile_.query, tile_.key, "products");
     source_.read(anchor_.score, own_points(tile_.key, first_key), in_array("scores"), {.outside = {lowest_}},
                  in_array("products"));
-    share_rows("maximum_f32(maximum_f32(scores[row * 4], scores[row * 4 + 1]), "
-               "maximum_f32(scores[row * 4 + 2], scores[row * 4 + 3]))");
+    share_rows(
+        "maximum_f32(maximum_f32(scores[row * 4], scores[row * 4 + 1]), "
+        "maximum_f32(scores[row * 4 + 2], scores[row * 4 + 3]))");
     values.store();
     load_keys(first_key + tile_keys);
     write_weights();

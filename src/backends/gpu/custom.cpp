@@ -13,7 +13,8 @@ Launch schedule_custom(KernelSource& source, const Machine& machine) {
 
   std::string list;
   for (const auto& arguments : {custom.inputs, custom.outputs}) {
-    for (const int argument : arguments) list += fmt::format("{}AS_ANY_POINTER(a{})", list.empty() ? "" : ", ", argument);
+    for (const int argument : arguments)
+      list += fmt::format("{}AS_ANY_POINTER(a{})", list.empty() ? "" : ", ", argument);
   }
   for (const Expr size : custom.sizes) list += fmt::format(", (i64)({})", source.text(size));
   source.line("AWAIT_INPUTS();");

@@ -139,8 +139,14 @@ std::vector<Blocking> blockings(const KernelSource& source, const Machine& machi
   const int64_t spare = source.estimate(product(node.domain)) * 2 / busy_threads(machine);
   if (channel_axis(node) == 0) {
     // A thread takes positions above each other, which leaves those side by side to its neighbours' loads.
-    if (spare >= 64) return {{4, 1, 8}, {4, 1, 4, 400}, {8, 1, 4}, {4, 2, 4, 300}};
-    if (spare >= 16) return {{4, 1, 4, 144}, {4, 1, 8}, {8, 1, 2, 144}, {4, 1, 2, 200}};
+    if (spare >= 16) {
+      // Whether all the inputs of eight positions fit in registers, so that their loads are in flight together.
+      const Contraction& anchor = *node.as<Contraction>();
+      const bool fits = source.estimate(product(part_of(anchor.weights.shape, 1, anchor.weights.shape.size()))) <= 9 &&
+                        std::ranges::count(anchor.strides, 1) == anchor.spatial_rank();
+      const Blocking whole{std::max(2, 4 / element_bytes(source, anchor.input)), 1, 8, 300}, by_taps{4, 1, 8};
+      return {fits ? whole : by_taps, fits ? by_taps : whole, {4, 8, 1}, {4, 1, 4, 144}};
+    }
     return {{spare >= 2 ? 4 : 2, 1}, {spare >= 2 ? 2 : 1, 1}, {2, 1, 2}, {4, 1, 2, 200}};
   }
   if (reads_along_depth(source)) return {{spare >= 1 ? 4 : 1, 4}, {1, 4}, {2, 4}, {4, 4}};

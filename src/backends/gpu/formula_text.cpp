@@ -327,7 +327,8 @@ void FormulaText::write_overflow_check() {
                          narrow_name(stored), value);
   }
   if (exact.empty()) return;
-  source_.line("if (!({} < 4e9f)) {{ RARELY(); if ({}) *status = {}; }}", squares, exact, static_cast<int>(Fault::overflow));
+  source_.line("if (!({} < 4e9f)) {{ RARELY(); if ({}) *status = {}; }}", squares, exact,
+               static_cast<int>(Fault::overflow));
 }
 
 void FormulaText::write_value(int number) {

@@ -61,7 +61,8 @@ void multiply_panels(KernelSource& source, const Panel& left, Expr left_owner, c
     for (int row = 0; row < left.own_lines; ++row) {
       for (int column = 0; column < right.own_lines; ++column) {
         const std::string sum = fmt::format("{}[{}]", sums, row * right.own_lines + column);
-        source.line("{} = {};", sum, multiply_add(left.type, left_element(row, depth), right_element(column, depth), sum));
+        source.line("{} = {};", sum,
+                    multiply_add(left.type, left_element(row, depth), right_element(column, depth), sum));
       }
     }
   }

@@ -184,22 +184,23 @@ struct Extents {
 
 // Cycles on a unit that issues four warps' instructions in each, fitted to an H100. It only has to rank tiles.
 double cycles(const Tile& tile, const Extents& extents, const Machine& machine) {
-  constexpr double load_latency = 1700, barriers = 200, start_and_end = 2500;
+  constexpr double load_latency = 1500, barriers = 550, start_and_end = 2600;
   const auto& [left, right, slices] = tile;
   const double tiles = extents.groups * std::ceil(extents.rows / left.lines) * std::ceil(extents.columns / right.lines);
   const double own = left.own_lines * right.own_lines, staged = (left.lines + right.lines) * left.depth;
-  const double registers = 40 + own + 4 * (left.own_lines + right.own_lines) + staged / tile.threads();
+  const double registers = 24 + own + 3 * (left.own_lines + right.own_lines) + staged / tile.threads();
   const double share = std::ceil(tiles / machine.units);
   const double resident = std::clamp(std::floor(65536 / registers / tile.threads()), 1.0, share);
 
   const double warps = resident * tile.threads() / 32, turns = left.depth / 4.0 / slices;
   const double arithmetic = std::ceil(warps / 4) * turns * own * 4;
-  const double conflicts = tile.slice_threads() % 16 == 0 && right.owners() % 2 == 0 ? 1 : 1.6;
+  const double conflicts = tile.slice_threads() % 16 == 0 && right.owners() % 2 == 0 ? 1 : 2.5;
   const double shared = warps * turns * (left.own_lines + right.own_lines) * 2 * conflicts + resident * staged / 12;
-  const double step = std::max(arithmetic + shared * (0.5 + 4 / warps) + barriers, load_latency);
-  const double ending = slices * left.lines * right.lines / 12.0;
-  const double steps = std::ceil(extents.depth / left.depth);
-  return std::ceil(share / resident) * (steps * step + resident * ending + start_and_end);
+  const double cache_lines = left.lines * std::ceil(left.depth / 32.0) + left.depth * std::ceil(right.lines / 32.0);
+  // The more warps there are, the more of their reads of shared memory hide behind arithmetic.
+  const double busy = arithmetic + shared * (0.05 + 3.2 / warps) + 1.3 * resident * cache_lines + barriers;
+  const double steps = std::ceil(extents.depth / left.depth), ending = slices * left.lines * right.lines / 50.0;
+  return share / resident * (steps * std::max(busy, load_latency) + resident * ending + start_and_end);
 }
 
 // The deepest panels that fit, and that the threads can stage in a few registers each.
