@@ -172,7 +172,7 @@ class CudaExecutable : public Executable {
     const Address address = address_of(run, port);
     const int64_t bytes = bytes_of(run, port);
     if (address.on_device && bytes > 0) {
-      context_->check_import(address.handle);
+      if (address.handle != instance.ports[port]) context_->check_import(address.handle);
       if (std::bit_cast<uintptr_t>(address.handle) % 16 == 0) return address.handle;
     }
     if (!address.on_device && bytes <= pinned_bytes && ports_[port].is_touched_once && !buffer_of(port).has_gaps) {
