@@ -5,7 +5,7 @@ BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config python3-dev p
 TEST_PACKAGES := $(BUILD_PACKAGES) libgtest-dev librapidcheck-dev ocl-icd-libopencl1 oclgrind pocl-opencl-icd
 LINT_PACKAGES := $(TEST_PACKAGES) clang-format-14 clang-tidy-19 git
 INTEGRATION_PACKAGES := $(BUILD_PACKAGES) chromium
-LONG_PACKAGES := $(TEST_PACKAGES) chromium git patchelf g++-aarch64-linux-gnu qemu-user
+LONG_PACKAGES := $(TEST_PACKAGES) git g++-aarch64-linux-gnu qemu-user
 SANITIZER_PACKAGES := $(TEST_PACKAGES) clang-19 libclang-rt-19-dev llvm-19
 
 PYTHON := PYTHONPATH=$(CURDIR)/build/python .venv/bin/python
@@ -99,9 +99,9 @@ bench:
 # A source package, and from it a wheel that carries the libraries it needs.
 DIST ?= dist
 wheel:
-	$(call set_up,$(BUILD_PACKAGES) patchelf,package)
+	$(call set_up,$(BUILD_PACKAGES),package)
 	.venv/bin/python -m build --outdir $(DIST)
-	.venv/bin/python -m auditwheel repair --wheel-dir $(DIST) $(DIST)/marquet-*-linux_*.whl
+	PATH="$(CURDIR)/.venv/bin:$$PATH" auditwheel repair --wheel-dir $(DIST) $(DIST)/marquet-*-linux_*.whl
 	rm $(DIST)/marquet-*-linux_*.whl
 
 # clang-tidy cannot read GCC's precompiled headers, so it gets compile commands of its own. The fuzzers have
