@@ -226,9 +226,9 @@ int64_t winograd_side(const Node& node, const Loading& loading) {
       static_cast<double>(weights[0] * divide_up(outputs, loading.example.machine.kernels.panel_vectors));
   // In cycles. Weights come from memory at a few bytes for each, which can hide behind the products only in part.
   const auto cost = [&](int64_t tiles, int64_t points, int64_t transform) {
-    const auto products = static_cast<double>(
-        tiles * (points * outputs * (depth / 2 + 2) + transform * (inputs * depth / weights.back() + outputs)));
-    return std::hypot(products / threads,
+    const int64_t products =
+        tiles * (points * outputs * (depth / 2 + 2) + transform * (inputs * depth / weights.back() + outputs));
+    return std::hypot(static_cast<double>(products) / threads,
                       static_cast<double>(points * depth * outputs * lanes * 4) / 6 / std::min(threads, panels));
   };
   int64_t best = 0;

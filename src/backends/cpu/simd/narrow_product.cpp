@@ -71,6 +71,7 @@ ProductKernel narrow_product(Multiplier multiplier) {
   if (multiplier == Multiplier::bf16_tiles) return multiply_bf16_tiles;
   if (multiplier == Multiplier::byte_tiles) return multiply_byte_tiles;
 #endif
+  // NOLINTNEXTLINE(misc-redundant-expression): the two lanes are one type on some targets.
   return multiplier == Multiplier::byte_quads ? multiply<QuadLane> : multiply<PairLane>;
 }
 
