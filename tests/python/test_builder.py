@@ -26,6 +26,7 @@ def test_values_read_like_numpy(expression):
     np.testing.assert_array_equal(compute(lambda b, x: expression(x), X), expression(X), strict=True)
 
 
+@pytest.mark.long_on_opencl
 @pytest.mark.parametrize("rank", range(9))
 def test_ranks_and_types(device, rank):
     shape = [2, 1, 3, 2, 1, 2, 2, 3][:rank]

@@ -9,6 +9,8 @@ from test_builder_layers import assert_close, normal
 
 import marquet
 
+pytestmark = pytest.mark.long_on_opencl
+
 
 def uniform(*shape):
     return np.random.default_rng(shape).random(shape, np.float32)

@@ -7,6 +7,8 @@ import pytest
 from buffers import compute
 from numpy.lib.stride_tricks import sliding_window_view
 
+pytestmark = pytest.mark.long_on_opencl
+
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)

@@ -99,6 +99,7 @@ def test_case_as_given(case, device):
         assert model.report()["copied_bytes"] == 0
 
 
+@pytest.mark.long_on_opencl
 @pytest.mark.parametrize("case", VALID_CASES, ids=by_name)
 def test_case_in_other_layouts(case, device, request):
     formats = FORMATS_BY_RANK[len(case["expected"][0]["shape"])]
