@@ -134,6 +134,7 @@ FormulaText::FormulaText(KernelSource& source, const Formula& formula, const Sha
   is_masked_.resize(formula_.code.size(), true);
   assign_phases();
   find_runs();
+  idioms_ = find_idioms(formula_);
 }
 
 void FormulaText::assign_phases() {
@@ -368,6 +369,9 @@ void FormulaText::write_value(int number) {
     default:
       text = (source_.is_rough() ? spell_roughly : spell)(instruction.op, instruction.type,
                                                           formula_.code[instruction.arguments[0]].type, arguments);
+  }
+  if (const auto idiom = idioms_.find(number); idiom != idioms_.end()) {
+    text = fmt::format(fmt::runtime(idiom->second.pattern), values_[idiom->second.argument], text);
   }
   values_[number] = source_.fresh_name("v");
   source_.line("const {} {} = {};", type_name(instruction.type), values_[number], text);

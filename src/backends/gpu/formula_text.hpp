@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "backends/gpu/idioms.hpp"
 #include "backends/gpu/indices.hpp"
 #include "backends/gpu/source.hpp"
 
@@ -51,6 +52,7 @@ class FormulaText {
   Points points_;
   Guards own_guards_;  // Of loads: those that the formula has, as opposed to those that keep points inside the shape.
   std::vector<Run> runs_;
+  std::map<int, Idiom> idioms_;
   // By instruction: when it is written, its value, and for a load, the element as it is stored.
   std::vector<int> phases_;
   std::vector<std::string> values_, loaded_;

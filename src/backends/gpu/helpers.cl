@@ -23,6 +23,18 @@ FUNCTION f32 rough_erf(f32 value) {
 FUNCTION bool overflows_f16(f32 value) { return fabs(value) >= 65520.0f && fabs(value) <= 3.40282347e38f; }
 FUNCTION bool overflows_bf16(f32 value) { return (bits_of_f32(value) & 0x7fff8000u) == 0x7f7f8000u; }
 
+// round(value / scale) + zero, for a value held between two bounds. One correction by the exact remainder gives the
+// rounded quotient, and adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+FUNCTION u32 nearest_code(f32 value, f32 least, f32 most, f32 scale, f32 inverse, f32 zero) {
+  const f32 held = fmin(fmax(value, least), most), estimate = multiply_f32(held, inverse);
+  return bits_of_f32(fma(fma(-estimate, scale, held), inverse, estimate) + 12582912.0f) + (u32)(i32)zero;
+}
+
+#ifndef TO_FP8_OR
+#define TO_FP8_OR(value, portable) (portable)
+#define FROM_FP8_OR(code, portable) (portable)
+#endif
+
 #ifndef HAS_NATIVE_HELPERS
 FUNCTION u16 f32_to_bf16(f32 value) {
   const u32 bits = bits_of_f32(value);

@@ -84,6 +84,23 @@ FUNCTION T* in_group(T* place, u32 group) {
 }
 #endif
 
+#if __CUDA_ARCH__ >= 890
+FUNCTION u8 to_fp8(f32 value) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+  return (u8)pair;
+}
+
+FUNCTION f32 from_fp8(u16 code) {
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(code));
+  return f16_to_f32((u16)pair);
+}
+
+#define TO_FP8_OR(value, portable) to_fp8(value)
+#define FROM_FP8_OR(code, portable) from_fp8(code)
+#endif
+
 #if __CUDA_ARCH__ >= 800
 // helpers.cl has the portable forms of these.
 #define HAS_NATIVE_HELPERS

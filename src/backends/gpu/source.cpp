@@ -58,6 +58,10 @@ double magnitude(Expr value, const Integers& symbols) {
 // A small error in what goes into a rounding or a test for equality can become a large one.
 bool may_be_rough(const Plan& plan, const Kernel& kernel) {
   if (kernel.node.as<Sort>() != nullptr) return false;
+  // From fp8 to fp8, the tensor cores' own sums are as rough, and the codes keep 4 bits.
+  const auto* product = kernel.node.as<Contraction>();
+  const auto stores_bytes = [&](int argument) { return plan.buffer_of(kernel, argument).type == u8; };
+  if (product && product->multiply == f8e4m3fn && std::ranges::all_of(kernel.node.writes(), stores_bytes)) return true;
   for (const Formula* formula : kernel.node.formulas()) {
     for (const Instruction& step : formula->code) {
       if (step.op == Op::store && !plan.buffer_of(kernel, step.source).narrowed) return false;
