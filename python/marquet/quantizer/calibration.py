@@ -90,7 +90,7 @@ class _Statistics:
         return float(scale), np.array(np.round(-lows[best, 0] / scale), np.uint8)
 
     def coding(self, type: str) -> Coding:
-        # Floats lose nothing by leaving room for values larger than the samples had, and a power of two divides quickly.
+        # Floats lose nothing by leaving room for values larger than the samples'. A power of two divides quickly.
         fp8_scale = float(2 ** np.ceil(np.log2(_usable(2 * max(-self.low, self.high) / LARGEST_FP8))))
         scale, zero_point = self.integer_coding() if type == "int8" else (fp8_scale, None)
         means = np.sum(self.sums, 0) / max(self.count, 1)

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <utility>
 
 #include "backends/gpu/dialect.hpp"
 #include "ops/convert.hpp"
@@ -16,8 +15,12 @@ std::optional<Idiom> quantizing(const std::vector<Instruction>& code, const Inst
   if (last.op != Op::cast || (last.type != i8 && last.type != u8)) return {};
   const Instruction* step = &code[last.arguments[0]];
   const auto take_number = [&](Op op) -> std::optional<float> {
-    if (step->op != op || step->type != f32 || code[step->arguments[1]].op != Op::constant) return {};
-    return static_cast<float>(code[std::exchange(step, &code[step->arguments[0]])->arguments[1]].real);
+    if (step->op != op || step->type != f32) return {};
+    const Instruction& other = code[step->arguments[1]];
+    const Instruction& number = other.op == Op::cast ? code[other.arguments[0]] : other;
+    if (number.op != Op::constant || number.type == u64) return {};
+    step = &code[step->arguments[0]];
+    return is_float(number.type) ? static_cast<float>(number.real) : static_cast<float>(number.integer);
   };
   const float zero = take_number(Op::add).value_or(0), lowest = last.type == i8 ? -128 : 0;
   if (step->op != Op::round || zero != std::round(zero) || std::abs(zero) > 255) return {};

@@ -21,7 +21,7 @@ Operand converted_input(const Node& node, const Factors& factors) {
 bool suits_planes(const Node& node, const Factors& factors, const Loading& loading) {
   const Contraction& contraction = *node.as<Contraction>();
   const int last = static_cast<int>(node.domain.size()) - 1;
-  if (last == 2 || loading.example(contraction.weights.shape[last - 1]) == 1) return false;
+  if (last == 2 || !always_at_most(2, contraction.weights.shape[last - 1])) return false;
   // Narrow factors share a lane with their neighbours along the last axis.
   const bool fills_lanes =
       factors.multiplier == Multiplier::f32 || (!is_float(factors.input) && contraction.dilations.back() == 1);
