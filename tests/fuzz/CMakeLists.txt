@@ -6,7 +6,7 @@ set_source_files_properties(${parsers} DIRECTORY ${PROJECT_SOURCE_DIR}
 foreach(format onnx npy package)
   add_executable(fuzz_${format} EXCLUDE_FROM_ALL ${format}.cpp)
   target_compile_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
-  target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
+  target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer -static-libsan)
   target_link_libraries(fuzz_${format} PRIVATE marquet_objects)
 endforeach()
 
