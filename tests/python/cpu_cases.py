@@ -187,6 +187,14 @@ def quantizing_rounds_ties_to_even(b):
     return b.codes(b.given(np.concatenate(around, dtype=np.float32)), 0.0437, np.int8(5))
 
 
+@case("bit", 0)
+def requantized_layer(b):
+    x = b.op("DequantizeLinear", b.any(1, 21, 9, 11, dtype="uint8"), np.float32(2**-5), np.uint8(131))
+    scales = np.float32(2) ** b.random.integers(-9, -6, 37).astype(np.float32)
+    weights = b.op("DequantizeLinear", b.data(37, 21, 1, 1, dtype="int8"), scales, axis=0)
+    return b.codes(b.op("Relu", b.op("Conv", x, weights)), 0.07, np.uint8(9))
+
+
 @case("vector map", 0)
 def function_of_a_byte(b):
     x = b.op("DequantizeLinear", b.given(np.arange(-128, 128, dtype=np.int8)), np.float32(0.05), np.int8(9))

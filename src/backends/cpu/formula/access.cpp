@@ -151,7 +151,7 @@ void Access::move(const Chunk& chunk, std::span<const Matrix> matrices, std::byt
   with_width(static_cast<int64_t>(size_of(type)), [&]<class T>(T) {
     const Mover<T> mover{is_store, static_cast<T>(fill)};
     auto* const elements = reinterpret_cast<T*>(dense);
-    if (!locator) {
+    if (!locator || (locator->is_contiguous() && width > 1)) {
       const Rows lines = rows(chunk, matrices, context);
       for (int64_t row = 0; row < height; ++row)
         mover.run(lines.base, lines.offsets[row], width, elements + row * width);

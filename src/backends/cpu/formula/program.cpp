@@ -26,8 +26,14 @@ Program::Program(const Formula& formula, const Shape& shape, const Binding& bind
     return spreads_[n] == by_point && (lines_[n].is_cells || (lines_[n].access && !lines_[n].access->is_direct()));
   };
   const bool holds_points = std::ranges::any_of(cell_lines_, is_held) || std::ranges::any_of(operand_lines_, is_held);
-  chunk_columns_ = holds_points && rows_ >= 16 ? 128 : 2048;
-  chunk_rows_ = holds_points ? round_up(2048 / std::min(columns_, chunk_columns_), 16) : 256;
+  const auto is_gathered = [&](const Line& line) { return line.access && !line.access->is_direct(); };
+  const bool may_transpose = rows_ >= 16 && std::ranges::any_of(lines_, is_gathered);
+  chunk_columns_ = may_transpose ? 128 : holds_points ? 1024 : 2048;
+  chunk_rows_ = holds_points ? round_up((may_transpose ? 2048 : 1024) / std::min(columns_, chunk_columns_),
+                                        may_transpose    ? 16
+                                        : columns_ < 512 ? chain_rows
+                                                         : 1)
+                             : 256;
 }
 
 void Program::describe(int number, const Integers& extents, const Binding& binding, std::optional<Type> stored) {
@@ -137,10 +143,13 @@ Number* Program::compute_cells(int number, const Chunk& chunk, std::span<const M
     line.position->points(chunk, &out->integer, context.scratch);
     for (int64_t i = 0; step.op == Op::inside && i < count; ++i) out[i].integer = is_outside(out[i].integer) ? 0 : 1;
   } else if (line.access) {
-    std::byte* const dense = context.scratch.take(count * 8);
-    if (step.op == Op::store) narrow(line.access->type, argument(0), count, dense);
+    // Elements of eight bytes are numbers already.
+    const bool is_wide = size_of(line.access->type) == 8, is_store = step.op == Op::store;
+    Number* const numbers = is_store ? const_cast<Number*>(argument(0)) : out;
+    std::byte* const dense = is_wide ? reinterpret_cast<std::byte*>(numbers) : context.scratch.take(count * 4);
+    if (is_store && !is_wide) narrow(line.access->type, numbers, count, dense);
     line.access->move(chunk, matrices, dense, *kernels_, context);
-    if (step.op != Op::store) widen(line.access->type, dense, count, out);
+    if (!is_store && !is_wide) widen(line.access->type, dense, count, numbers);
   } else if (const auto table = tables_.find(number); table != tables_.end()) {
     const Number* const bytes = argument(0);
     for (int64_t i = 0; i < count; ++i)

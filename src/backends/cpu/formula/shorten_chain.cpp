@@ -58,15 +58,17 @@ void write(Step::Action action, std::initializer_list<float> constants, std::vec
 }
 
 bool merge_quantize(Reader& reader, std::vector<Step>& steps) {
-  float scale = 0, zero = 0, low = 0, high = 0;
+  float scale = 0, zero = 0, low = 0, high = 0, floor = -HUGE_VALF;
+  reader.take(Step::at_least, floor);
   if (!reader.take(Step::divide, scale) || !reader.take(Step::round)) return false;
   reader.take(Step::add, zero);
   const auto is_code = [](float value) { return std::abs(value) <= 65536 && value == std::round(value); };
   if (!reader.take(Step::at_least, low) || !reader.take(Step::at_most, high) || !reader.take(Step::to_integer) ||
-      !(scale > 1e-20F && scale < 1e20F) || !is_code(zero) || !is_code(low) || !is_code(high)) {
+      !(scale > 1e-20F && scale < 1e20F) || !is_code(zero) || !is_code(low) || !is_code(high) ||
+      floor > (high - zero) * scale) {
     return false;
   }
-  write(Step::quantize, {(low - zero) * scale, (high - zero) * scale, scale, 1 / scale, zero}, steps);
+  write(Step::quantize, {std::max(floor, (low - zero) * scale), (high - zero) * scale, scale, 1 / scale, zero}, steps);
   return true;
 }
 
@@ -76,6 +78,16 @@ bool merge_dequantize(Reader& reader, std::vector<Step>& steps) {
   reader.take(Step::subtract, zero);
   if (!reader.take(Step::multiply, scale)) return false;
   write(Step::dequantize, {zero, scale}, steps);
+  return true;
+}
+
+bool merge_scaling(Reader& reader, std::vector<Step>& steps) {
+  const std::span<const Step> all = reader.rest;
+  if (!reader.take(Step::take, Step::lanes) || !reader.take(Step::subtract_integer, Step::per_column) ||
+      !reader.take(Step::to_float) || !reader.take(Step::multiply, Step::per_column)) {
+    return false;
+  }
+  for (const int n : {0, 1, 3}) steps.push_back({Step::none, Step::scale_sums, all[n].operand});
   return true;
 }
 
@@ -113,7 +125,7 @@ std::vector<ChainStep> shortened(std::span<const ChainStep> rest) {
   while (!rest.empty()) {
     Reader reader(rest);
     const auto merges = [&](auto merge) { return merge(reader = Reader(rest), steps); };
-    if (merges(merge_quantize) || merges(merge_dequantize) || merges(merge_gelu)) {
+    if (merges(merge_quantize) || merges(merge_dequantize) || merges(merge_scaling) || merges(merge_gelu)) {
       rest = reader.rest;
       continue;
     }

@@ -48,6 +48,8 @@ void absorb_borders(Formula& formula, std::span<const Type> types) {
   for (Instruction& choice : formula.code) {
     if (choice.op != Op::select) continue;
     const auto argument = [&](int n) { return formula.code[choice.arguments[n]]; };
+    if (argument(1).op == Op::select && argument(1).arguments[0] == choice.arguments[0])
+      choice.arguments[1] = argument(1).arguments[1];
     Instruction load = argument(1);
     const Instruction inside = argument(0), border = argument(2);
     if (inside.op != Op::inside || load.op != Op::load || border.op != Op::constant || inside.guards != load.guards ||

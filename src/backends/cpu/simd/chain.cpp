@@ -395,6 +395,13 @@ HWY_INLINE const ChainStep* act(const Chain& chain, const ChainStep* step, const
     case ChainStep::quantize:
       EACH x[i] = quantize(x[i], step);
       return step + 4;
+    case ChainStep::scale_sums:
+      fetch(chain, {ChainStep::lanes, action, operand}, at, x);
+      fetch(chain, {ChainStep::per_column, action, step[1].operand}, at, y);
+      EACH x[i] = hn::ConvertTo(Floats(), hn::Sub(as_ints(x[i]), as_ints(y[i])));
+      fetch(chain, {ChainStep::per_column, action, step[2].operand}, at, y);
+      EACH x[i] *= y[i];
+      return step + 2;
     case ChainStep::dequantize:
       EACH x[i] = (hn::ConvertTo(Floats(), as_ints(x[i])) - broadcast(&step[0].operand)) * broadcast(&step[1].operand);
       return step + 1;

@@ -61,6 +61,8 @@ struct ChainStep {
     gelu,
     // These take a step for each of their constants: low, high, scale, 1 / scale and zero; or zero and scale.
     quantize, dequantize,
+    // (lanes - column) * column, from integers to floats, with a step for each of the three operands.
+    scale_sums,
   };
   // clang-format on
   Fetch fetch;

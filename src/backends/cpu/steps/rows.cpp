@@ -19,14 +19,14 @@ class RowJob : public Job {
       : input_(node.operands()[0]->formula, node.operands()[0]->shape, binding),
         epilogue_(node.epilogue, node.domain, binding),
         rows_(input_.rows(), tasks_for(input_.rows() * input_.columns() * 2, binding)),
-        pitch_(round_up(input_.columns() * static_cast<int64_t>(size_of(node.operands()[0]->type())), 64)) {}
+        pitch_(round_up(input_.columns() * static_cast<int64_t>(size_of(node.operands()[0]->type())), 64) | 64) {}
 
   int64_t tasks() const override { return rows_.parts; }
 
   void run(int64_t task, Context context) const override {
     const Range all = rows_[task];
     // Whole blocks of rows let a chain or a transpose fill its registers.
-    const int64_t height = pitch_ <= 4096 ? round_up(16384 / pitch_, 8) : std::max<int64_t>(1, 65536 / pitch_);
+    const int64_t height = pitch_ <= 4160 ? round_up(16384 / pitch_, 8) : std::max<int64_t>(1, 65536 / pitch_);
     const std::array<Matrix, 2> matrices{Matrix{context.scratch.take(height * pitch_), pitch_},
                                          Matrix{context.scratch.take(height * length() * 8), length() * 8}};
     for (int64_t first = all.first; first < all.end(); first += height) {
@@ -51,7 +51,7 @@ class RowJob : public Job {
  private:
   Program input_, epilogue_;
   Cut rows_;
-  int64_t pitch_;
+  int64_t pitch_;  // An odd number of cache lines, so that rows fall in different sets.
 };
 
 class NormalizeJob final : public RowJob {
@@ -100,27 +100,35 @@ class SortJob final : public RowJob {
 
  private:
   // An unsigned number that sorts as the value does.
-  uint64_t rank_of(Number value) const {
+  static uint64_t rank_of(Number value, Type type) {
     constexpr uint64_t top = uint64_t{1} << 63;
-    if (anchor_.input.type() != f64) return value.integer ^ (anchor_.input.type() == i64 ? top : 0);
+    if (type != f64) return value.integer ^ (type == i64 ? top : 0);
     const auto bits = std::bit_cast<uint64_t>(value.real + 0.0);
-    return std::isnan(value.real) ? UINT64_MAX : bits >= top ? ~bits : bits | top;
+    return std::isnan(value.real) ? UINT64_MAX : bits ^ (-(bits >> 63) | top);
   }
 
   void change(std::span<const Matrix> matrices, int64_t rows, Scratch scratch) const override {
+    const Type type = anchor_.input.type();
     using Entry = std::pair<uint64_t, int64_t>;
     auto* const entries = scratch.take<Entry>(length());
     auto* const chosen = scratch.take<Number>(kept());
     for (int64_t row = 0; row < rows; ++row) {
       const std::span values = row_of<Number>(matrices[0], row);
-      for (int64_t n = 0; n < length(); ++n)
-        entries[n] = {anchor_.descending ? ~rank_of(values[n]) : rank_of(values[n]), n};
-      if (kept() * 64 < length()) {
-        std::partial_sort(entries, entries + kept(), entries + length());
-      } else {
-        std::nth_element(entries, entries + kept(), entries + length());
-        std::sort(entries, entries + kept());
+      // Whenever the candidates are thinned out, the worst of the rest sets a bar that most later values fail.
+      const int64_t room = std::max<int64_t>(2 * kept(), 256);
+      const uint64_t flip = anchor_.descending ? UINT64_MAX : 0;
+      uint64_t bar = UINT64_MAX;
+      int64_t count = 0;
+      for (int64_t n = 0; n < std::ssize(values); ++n) {
+        const uint64_t rank = rank_of(values[n], type) ^ flip;
+        if (rank > bar) continue;
+        entries[count++] = {rank, n};
+        if (count < room) continue;
+        std::nth_element(entries, entries + kept() - 1, entries + count);
+        bar = entries[(count = kept()) - 1].first;
       }
+      std::nth_element(entries, entries + kept(), entries + count);
+      std::sort(entries, entries + kept());
       for (int64_t n = 0; n < kept(); ++n) {
         row_of<int64_t>(matrices[1], row)[n] = entries[n].second;
         chosen[n] = values[entries[n].second];
