@@ -52,7 +52,7 @@ test:
 test-integrations:
 	$(call set_up,$(INTEGRATION_PACKAGES),integrations)
 	$(call compile,,--target marquet_command _native)
-	$(PYTHON) -m pytest --quiet -m integration $(PYTEST_OPTIONS)
+	$(PYTHON) -m pytest --quiet -m integration $(shell grep -l mark.integration tests/python/*.py) $(PYTEST_OPTIONS)
 
 # Adds to `test` the full sweeps, pretrained models and the packages.
 test-long:

@@ -225,7 +225,9 @@ def many_rows_of_nibbles(b):
 @case("vector map")
 def functions(b):
     x = b.any(7, 149)
-    terms = [b.op(name, x) for name in ("Erf", "Exp", "Sin", "Cos", "Softplus", "Elu", "Round", "Floor", "Atan", "Gelu")]
+    terms = [
+        b.op(name, x) for name in ("Erf", "Exp", "Sin", "Cos", "Softplus", "Elu", "Round", "Floor", "Atan", "Gelu")
+    ]
     return b.stack([*terms, b.op("Pow", b.op("Abs", x), np.float32(0.3)), x.astype("float16").astype("float32")])
 
 

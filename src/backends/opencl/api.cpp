@@ -16,15 +16,24 @@ Api load() {
 
 std::string_view meaning(cl_int status) {
   switch (status) {
-    case CL_MEM_OBJECT_ALLOCATION_FAILURE: return "the device is out of memory";
-    case CL_OUT_OF_RESOURCES: return "the device is out of memory or other resources";
-    case CL_OUT_OF_HOST_MEMORY: return "the host is out of memory";
-    case CL_DEVICE_NOT_AVAILABLE: return "the device is not available";
-    case CL_COMPILER_NOT_AVAILABLE: return "the driver has no compiler";
-    case CL_INVALID_MEM_OBJECT: return "the handle is not a cl_mem";
-    case CL_INVALID_COMMAND_QUEUE: return "the handle is not a cl_command_queue, or the device was lost";
-    case CL_INVALID_CONTEXT: return "the objects belong to different contexts";
-    default: return "the driver refused";
+    case CL_MEM_OBJECT_ALLOCATION_FAILURE:
+      return "the device is out of memory";
+    case CL_OUT_OF_RESOURCES:
+      return "the device is out of memory or other resources";
+    case CL_OUT_OF_HOST_MEMORY:
+      return "the host is out of memory";
+    case CL_DEVICE_NOT_AVAILABLE:
+      return "the device is not available";
+    case CL_COMPILER_NOT_AVAILABLE:
+      return "the driver has no compiler";
+    case CL_INVALID_MEM_OBJECT:
+      return "the handle is not a cl_mem";
+    case CL_INVALID_COMMAND_QUEUE:
+      return "the handle is not a cl_command_queue, or the device was lost";
+    case CL_INVALID_CONTEXT:
+      return "the objects belong to different contexts";
+    default:
+      return "the driver refused";
   }
 }
 

@@ -64,7 +64,8 @@ Value query(Function function, Arguments... arguments) {
     check(function(arguments..., bytes, value.data(), nullptr), "answer a query");
     return value.substr(0, value.find('\0'));
   } else {
-    check(function(arguments..., sizeof(Value), &value, nullptr), "answer a query");  // NOLINT(bugprone-sizeof-expression)
+    check(function(arguments..., sizeof(Value), &value, nullptr),
+          "answer a query");  // NOLINT(bugprone-sizeof-expression)
     return value;
   }
 }

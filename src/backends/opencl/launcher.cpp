@@ -3,10 +3,12 @@
 namespace marquet::core::opencl {
 
 Launcher::Launcher(const Step& step)
-    : launch_(&step.launch), kernel_(create("load a kernel", api().CreateKernel, step.program.get(), gpu::entry_point)) {}
+    : launch_(&step.launch),
+      kernel_(create("load a kernel", api().CreateKernel, step.program.get(), gpu::entry_point)) {}
 
 int Launcher::most_threads(cl_device_id device) const {
-  return static_cast<int>(query<size_t>(api().GetKernelWorkGroupInfo, kernel_.get(), device, CL_KERNEL_WORK_GROUP_SIZE));
+  return static_cast<int>(
+      query<size_t>(api().GetKernelWorkGroupInfo, kernel_.get(), device, CL_KERNEL_WORK_GROUP_SIZE));
 }
 
 void Launcher::bind(std::span<const Memory> memory, cl_mem status, std::span<const int64_t> symbols) {
