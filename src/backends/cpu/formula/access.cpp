@@ -33,6 +33,13 @@ struct Mover {
     }
   }
 
+  // Strided windows read every other element, which the compiler can vectorise.
+  void alternate(const std::byte* base, int64_t offset, int64_t count, T* __restrict dense) const {
+    if (is_outside(offset)) return static_cast<void>(std::fill_n(dense, count, fill));
+    const auto* const from = reinterpret_cast<const T*>(base + offset);
+    for (int64_t i = 0; i < count; ++i) dense[i] = from[2 * i];
+  }
+
   void run(std::byte* base, int64_t offset, int64_t count, T* dense) const {
     if (is_outside(offset)) {
       if (!is_store) std::fill_n(dense, count, fill);
@@ -60,9 +67,10 @@ void move_matrix(Mover<T> mover, Rows rows, int64_t height, const int64_t* colum
                  const Kernels& kernels, Scratch scratch) {
   constexpr int64_t size = sizeof(T), shortest_run = 6;
   auto* const lengths = scratch.take<int64_t>(width);
+  const bool alternates = !mover.is_store && width > 2 && columns[width / 2] - columns[width / 2 - 1] == 2 * size;
   int64_t runs = 0;
   for (int64_t column = 0; column < width; column += lengths[runs++]) {
-    lengths[runs] = run_length(columns + column, width - column, size);
+    lengths[runs] = run_length(columns + column, width - column, alternates ? 2 * size : size);
   }
   const bool has_runs = runs * shortest_run <= width, is_guarded = std::any_of(columns, columns + width, is_outside);
   const int64_t* const dense_rows = even_offsets(height, width * size, scratch);
@@ -73,7 +81,8 @@ void move_matrix(Mover<T> mover, Rows rows, int64_t height, const int64_t* colum
       mover.run(nullptr, outside, width, line);
     } else if (has_runs) {
       for (int64_t run = 0, column = 0; run < runs; column += lengths[run++]) {
-        mover.run(rows.row<std::byte>(row), columns[column], lengths[run], line + column);
+        alternates ? mover.alternate(rows.row<std::byte>(row), columns[column], lengths[run], line + column)
+                   : mover.run(rows.row<std::byte>(row), columns[column], lengths[run], line + column);
       }
     } else if (const int64_t together = size == 4 && !is_guarded ? run_length(rows.offsets + row, height - row, 4) : 1;
                together >= shortest_run) {

@@ -36,7 +36,7 @@ class Folder {
     for (int64_t row = 0; row < rows; ++row) combine(numbers(totals), numbers(values) + row * columns, columns);
   }
 
-  // May overwrite the values.
+  // May overwrite the values, unless they are f32.
   void across(std::byte* values, int64_t rows, int64_t columns, std::byte* totals) const {
     if (type_ == f32) return kernels_->fold_across(fold(), floats(values), rows, columns, floats(totals));
     for (int64_t row = 0; row < rows; ++row) {
@@ -78,6 +78,10 @@ class ReduceJob final : public Job {
     for (int n = 0; n < std::ssize(reduce.folds); ++n) {
       folders_.emplace_back(reduce.folds[n], reduce.input.formula.result(n).type, binding.machine.kernels);
     }
+    const Instruction* const load = reduce.input.formula.only_load();
+    if (load == nullptr || !load->guards.empty() || binding.types[load->source] != f32 || folders_.size() > 1) return;
+    const Expr start = load->index[0] - flatten(axes_of(reduce.input.shape), reduce.input.shape);
+    if (start.is_constant()) dense_ = {load->source, start.constant()};
   }
 
   int64_t tasks() const override { return rows_.parts * columns_.parts; }
@@ -105,6 +109,11 @@ class ReduceJob final : public Job {
 
   std::span<Matrix> compute(Range rows, Range columns, Context& context) const {
     const std::span values(context.scratch.take<Matrix>(std::ssize(folders_)), folders_.size());
+    if (dense_ && (rows.count == 1 || columns.count == input_.columns())) {
+      const int64_t offset = dense_->start + rows.first * input_.columns() + columns.first;
+      values[0] = {context.buffers[dense_->buffer] + offset * 4, columns.count * 4};
+      return values;
+    }
     for (size_t n = 0; n < values.size(); ++n) {
       const int64_t pitch = columns.count * folders_[n].size();
       values[n] = {context.scratch.take(rows.count * pitch), pitch};
@@ -145,6 +154,13 @@ class ReduceJob final : public Job {
     }
   }
 
+  // Floats that already lie as the input's rows would, and are folded in place.
+  struct Dense {
+    int buffer;
+    int64_t start;
+  };
+
+  std::optional<Dense> dense_;
   Program input_, epilogue_;
   int64_t wanted_;
   Cut rows_, columns_;
