@@ -124,7 +124,7 @@ def detector(make: Callable[[], nn.Module], size: int, outputs: list[str]) -> Ca
             if isinstance(layer, nn.BatchNorm2d):
                 layer.train().momentum = None
                 nn.init.constant_(layer.weight, 0.2 if name.endswith("bn3") else 1)
-        model([picture(size, size) for _ in range(2)])
+        model([picture(size, size)[0] for _ in range(4)])
         function = Function(model, lambda pixels: [found[name] for found in model([pixels]) for name in outputs])
         folder.export(function, {"image": image}, outputs)
         folder.save({"image": image})

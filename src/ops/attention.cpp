@@ -5,6 +5,7 @@
 #include "ops/convert.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/functions.hpp"
+#include "ops/indexing.hpp"
 #include "ops/linear.hpp"
 #include "ops/normalization.hpp"
 #include "ops/views.hpp"
@@ -61,10 +62,15 @@ AttentionSteps attention(Tensor query, Tensor key, Tensor value, const Attention
 Tensor band_mask(Expr queries, Expr keys, Tensor offsets, int64_t left, int64_t right) {
   const Tensor per_batch = reshape(convert(offsets, i64), {product(offsets.shape()), 1, 1, 1});
   return offsets.builder().generate(boolean, {per_batch.extent(0), 1, queries, keys}, [&](Point& point) {
-    const Scalar ahead = point.position(point.index[3] - point.index[2]) - point.broadcast(per_batch);
+    const Scalar query = point.position(point.index[2]) + point.broadcast(per_batch);
+    const auto edge = [&](int64_t distance) {
+      return as_position(query + point.integer(i64, distance), offsets.sizes(), keys);
+    };
+    const Scalar key = cast(point.position(point.index[3]), position_type(offsets.sizes(), keys));
+    constexpr int64_t far = INT64_MAX / 2;
     Scalar visible = point.integer(boolean, 1);
-    if (left >= 0) visible = visible & (ahead >= point.integer(i64, -left));
-    if (right >= 0) visible = visible & (ahead <= point.integer(i64, right));
+    if (left >= 0) visible = visible & (key >= edge(-std::min(left, far)));
+    if (right >= 0) visible = visible & (key <= edge(std::min(right, far)));
     return visible;
   });
 }

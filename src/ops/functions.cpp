@@ -11,8 +11,6 @@ constexpr double large = 1 << 28;
 
 Scalar with_sign_of(Scalar magnitude, Scalar x) { return select(x < 0, -magnitude, magnitude); }
 Scalar log_of_twice(Scalar x) { return apply(Op::log, x) + std::numbers::ln2; }
-// The cosine of the angle with this sine, without the cancellation of 1 - x * x.
-Scalar other_side(Scalar x) { return apply(Op::sqrt, (1 - x) * (1 + x)); }
 
 Scalar extreme(FormulaWriter& writer, Type type, double infinity) {
   const Type held = register_type(type);
@@ -71,9 +69,21 @@ Scalar log_add_exp(Scalar left, Scalar right) {
   return select(is_finite(greater), greater + rest, greater);
 }
 
-Scalar asin(Scalar x) { return apply(Op::atan2, x, other_side(x)); }
-Scalar acos(Scalar x) { return apply(Op::atan2, other_side(x), x); }
-Scalar atan(Scalar x) { return apply(Op::atan2, x, constant_like(x, 1)); }
+// These two are written so that nothing cancels near 1.
+Scalar asin(Scalar x) { return atan(x / apply(Op::sqrt, (1 - x) * (1 + x))); }
+Scalar acos(Scalar x) { return atan(apply(Op::sqrt, (1 - x) / (1 + x))) * 2; }
+
+Scalar atan(Scalar x) {
+  if (x.type() == f64) return apply(Op::atan2, x, constant_like(x, 1));
+  // A polynomial runs in vectors. This one is within 2e-8 of atan(z) / z on [0, 1] (Abramowitz and Stegun, 4.4.49).
+  constexpr std::array coefficients{0.0028662257,  -0.0161657367, 0.0429096138,
+                                    -0.0752896400, 0.1065626393,  -0.1420889944,
+                                    0.1999355085,  -0.3333314528, 1.0};
+  const Scalar size = apply(Op::abs, x), z = minimum(size, 1 / size);
+  Scalar sum = coefficients[0];
+  for (const double coefficient : std::span(coefficients).subspan(1)) sum = sum * square(z) + coefficient;
+  return select(size > 1, with_sign_of(std::numbers::pi / 2 - sum * z, x), sum * x);
+}
 
 Scalar sinh(Scalar x) {
   const Scalar near_zero = (apply(Op::expm1, x) - apply(Op::expm1, -x)) * 0.5;

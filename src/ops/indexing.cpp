@@ -87,6 +87,12 @@ Expr position_from(Scalar index, Expr extent) {
   return index.writer().bound(select(wide < 0, wide + index.writer().position(extent), wide), extent);
 }
 
+Type position_type(Sizes& sizes, Expr extent) { return sizes.less(extent, INT32_MAX) ? i32 : i64; }
+
+Scalar as_position(Scalar value, Sizes& sizes, Expr extent) {
+  return cast(clamp(value, -1, value.writer().position(extent)), position_type(sizes, extent));
+}
+
 Tensor gather(Tensor x, Tensor indices, int64_t axis) {
   require_integer(indices, "the indices");
   const int first = resolve_axis(axis, x.rank()), last = first + indices.rank();
@@ -191,8 +197,8 @@ Tensor one_hot(Tensor indices, Expr depth, int64_t axis, Tensor off, Tensor on) 
   const int position = resolve_axis(axis, indices.rank() + 1);
   return indices.builder().generate(on.type(), inserted(indices.shape(), position, depth), [&](Point& point) {
     const Scalar index = cast(point.at(indices, removed(point.index, position)), i64);
-    const Expr here = point.index[position];
-    return select(equal(index, point.position(here)) | equal(index, point.position(here - depth)), point.broadcast(on),
+    const Scalar hot = as_position(select(index < 0, index + point.position(depth), index), indices.sizes(), depth);
+    return select(equal(cast(point.position(point.index[position]), hot.type()), hot), point.broadcast(on),
                   point.broadcast(off));
   });
 }

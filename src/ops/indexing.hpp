@@ -7,6 +7,10 @@ namespace marquet::core {
 
 // An integer read from data, as a position along an axis of this extent.
 Expr position_from(Scalar index, Expr extent);
+// The type to count in along an axis. Vector units and GPUs are much faster with i32 than with i64.
+Type position_type(Sizes& sizes, Expr extent);
+// An i64 to compare positions along an axis with, in that type. One outside the axis stays outside.
+Scalar as_position(Scalar value, Sizes& sizes, Expr extent);
 
 Tensor gather(Tensor x, Tensor indices, int64_t axis);
 Tensor gather_elements(Tensor x, Tensor indices, int64_t axis);

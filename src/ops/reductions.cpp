@@ -7,6 +7,7 @@
 #include "ops/convert.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/functions.hpp"
+#include "ops/indexing.hpp"
 #include "ops/views.hpp"
 
 namespace marquet::core {
@@ -92,11 +93,14 @@ Tensor position_of_extreme(Tensor x, Op extreme, int64_t axis, bool last) {
   const int position = resolve_axis(axis, x.rank());
   require(x.sizes().less(0, x.extent(position)), "axis {} of shape {} has no elements", axis, example_shape(x));
   const Tensor best = fold_axes(x, {position}, extreme);
-  return fold_axes(x, {position}, i64, last ? Op::maximum : Op::minimum, [&](Point& point, const Index& index) {
+  const Type type = position_type(x.sizes(), x.extent(position));
+  const auto candidate = [&](Point& point, const Index& index) {
     const Scalar element = point.at(x, index);
     const Scalar wins = equal(element, point.at(best, replaced(index, position, 0))) | is_nan(element);
-    return select(wins, point.position(index[position]), point.position(last ? 0 : x.extent(position) - 1));
-  });
+    return select(wins, cast(point.position(index[position]), type),
+                  cast(point.position(last ? 0 : x.extent(position) - 1), type));
+  };
+  return convert(fold_axes(x, {position}, type, last ? Op::maximum : Op::minimum, candidate), i64);
 }
 
 Tensor cumulate(Tensor x, Op fold, int64_t axis, bool exclusive, bool backwards) {

@@ -265,6 +265,16 @@ def test_against_onnx_runtime(name, device, request):
             raise
 
 
+def test_inverse_trigonometry_is_accurate_to_a_few_units_in_the_last_place(device):
+    sizes = np.concatenate([np.linspace(0, 1, 999), np.geomspace(1e-30, 1e30, 999), 1 - np.geomspace(1e-7, 1, 99)])
+    graph, x = Graph(), np.float32([*sizes, *-sizes, np.inf, -np.inf, np.nan])
+    name = graph.input(x)
+    model = marquet.load(graph.model([graph.Atan(name), graph.Asin(name), graph.Acos(name)]), device)
+    with np.errstate(invalid="ignore"):
+        expected = [function(x.astype(np.float64)) for function in (np.arctan, np.arcsin, np.arccos)]
+    np.testing.assert_allclose(list(model.run(graph.feeds).values()), expected, rtol=4e-7)
+
+
 @pytest.mark.parametrize("length", [1, 7, 400, 1024])
 def test_fourier_transforms(length, device):
     graph, x = Graph(), Random(0).reals(3, length, 2)

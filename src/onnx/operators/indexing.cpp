@@ -56,7 +56,9 @@ Tensor trilu(Call& call) {
   require_rank_at_least(x, 2, "the input");
   const Tensor diagonal = call.has_input(1) ? convert(scalar_in(call, 1), i64) : filled(call.builder, i64, {}, 0);
   return call.builder.generate(x.type(), x.shape(), [&](Point& point) {
-    const Scalar here = point.position(point.index.back() - point.index[x.rank() - 2]), edge = point.at(diagonal, {});
+    const Scalar offset = minimum(point.at(diagonal, {}), point.position(x.extent(-1)));
+    const Scalar edge = as_position(point.position(point.index[x.rank() - 2]) + offset, x.sizes(), x.extent(-1));
+    const Scalar here = cast(point.position(point.index.back()), edge.type());
     return select(call.integer("upper", 1) != 0 ? here >= edge : here <= edge, point.at(x, point.index), 0);
   });
 }
