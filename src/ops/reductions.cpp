@@ -7,7 +7,6 @@
 #include "ops/convert.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/functions.hpp"
-#include "ops/indexing.hpp"
 #include "ops/views.hpp"
 
 namespace marquet::core {
@@ -93,7 +92,8 @@ Tensor position_of_extreme(Tensor x, Op extreme, int64_t axis, bool last) {
   const int position = resolve_axis(axis, x.rank());
   require(x.sizes().less(0, x.extent(position)), "axis {} of shape {} has no elements", axis, example_shape(x));
   const Tensor best = fold_axes(x, {position}, extreme);
-  const Type type = position_type(x.sizes(), x.extent(position));
+  // Floats count exactly this far, and are what folds are fastest in.
+  const Type type = x.sizes().less(x.extent(position), 1 << 24) ? f32 : i64;
   const auto candidate = [&](Point& point, const Index& index) {
     const Scalar element = point.at(x, index);
     const Scalar wins = equal(element, point.at(best, replaced(index, position, 0))) | is_nan(element);

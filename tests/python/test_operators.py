@@ -275,6 +275,15 @@ def test_inverse_trigonometry_is_accurate_to_a_few_units_in_the_last_place(devic
     np.testing.assert_allclose(list(model.run(graph.feeds).values()), expected, rtol=4e-7)
 
 
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_the_steps_of_a_recurrent_layer_share_their_weights(device):
+    graph, r = Graph(), Random(0)
+    weights = r.reals(2, 1, 256, 64) / 8
+    output = graph.LSTM(graph.input(r.reals(50, 1, 64)), *weights, hidden_size=64)
+    model = marquet.load(graph.model(output), device, memory_limit=4 * weights.nbytes)
+    np.testing.assert_allclose(model.run(graph.feeds)[output], graph.expected(output)[0], atol=1e-5)
+
+
 @pytest.mark.parametrize("length", [1, 7, 400, 1024])
 def test_fourier_transforms(length, device):
     graph, x = Graph(), Random(0).reals(3, length, 2)

@@ -54,6 +54,18 @@ void add_to_report(const Routine& routine, int64_t run, ModelReport& report) {
   }
 }
 
+// As the steps of a recurrent layer do. Each product would otherwise pack a copy of its own.
+bool reuses_weights(const Plan& plan) {
+  std::vector<int> readers(plan.buffers.size());
+  for (const Kernel& kernel : plan.kernels) {
+    const auto* contraction = kernel.node.as<Contraction>();
+    const Instruction* load = contraction ? contraction->weights.formula.only_load() : nullptr;
+    const int buffer = load ? kernel.arguments[load->source] : -1;
+    if (load && plan.buffers[buffer].role == Buffer::constant && ++readers[buffer] > 1) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Compiler::Compiler(onnx::Graph graph, InterpreterOptions options, std::span<const KeptPorts> kept)
@@ -91,7 +103,7 @@ void Compiler::compile(Lowered lowered, SegmentCache& cache, bool is_only_segmen
     check_memory(report.arena_bytes);
     WeightPool& pool = pools_[segment.device.get()];
     CompileOptions compile_options = options_.compile;
-    compile_options.weights = is_only_segment ? nullptr : &pool;
+    compile_options.weights = is_only_segment && !reuses_weights(report.plan) ? nullptr : &pool;
     const int64_t saved_before = pool.saved_bytes();
     segment.executable = segment.device->compile(report.plan, compile_options);
     report.summary = segment.executable->summary;
