@@ -64,6 +64,14 @@ def end_to_end(folder: Path, load: Callable[[Path, argparse.Namespace], Runner],
     return lambda inputs: generate(model, inputs | encoder(inputs)) if "past_0" in inputs else model(inputs)
 
 
+def by_class(outputs: Arrays) -> Arrays:
+    """Detections come in order of score, and rounding may swap those of two classes that nearly tie."""
+    if "labels" not in outputs:
+        return outputs
+    order = np.argsort(outputs["labels"], kind="stable")
+    return {name: array[order] for name, array in outputs.items()}
+
+
 def error_of(found: Array, expected: Array) -> float:
     """Infinite if the shapes or any integers differ."""
     if found.shape != expected.shape or (expected.dtype.kind != "f" and not np.array_equal(found, expected)):
@@ -76,7 +84,7 @@ def compare(folder: Path, args: argparse.Namespace) -> bool:
     agrees = True
     for file in sorted(folder.glob("inputs_*.npz")):
         inputs = dict(np.load(file))
-        found, expected = (run(inputs) for run in engines)
+        found, expected = (by_class(run(inputs)) for run in engines)
         error = np.max([error_of(found[name], array) for name, array in expected.items()])
         ours, peer = (median_ms(partial(run, inputs), args.seconds, 1) for run in engines)
         agrees &= bool(error <= ERROR_LIMIT)
