@@ -12,8 +12,8 @@ BENCH = Path(__file__).parents[2] / "bench"
 
 @pytest.mark.long
 @pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
-def test_pretrained_models_agree(device):
-    command = [sys.executable, BENCH / "pretrained.py", f"--device={device}", "--seconds=0"]
+def test_pretrained_models_agree(device, tmp_path):
+    command = [sys.executable, BENCH / "pretrained.py", f"--device={device}", f"--folder={tmp_path}", "--seconds=0"]
     process = subprocess.run(
         command, stdout=subprocess.PIPE, text=True, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     )
