@@ -13,8 +13,9 @@ Operand converted_input(const Node& node, const Factors& factors) {
   const Operand& input = node.as<Contraction>()->input;
   FormulaWriter writer;
   const Scalar value = writer.splice(input.formula, nullptr)[0];
-  return {input.shape, writer.finish(flips_sign(node, factors) ? bitcast(value, u8) ^ writer.integer(u8, 128)
-                                                               : cast(value, register_type(factors.input)))};
+  return {input.shape,
+          writer.finish(flips_sign(node, factors) ? bitcast(bitcast(value, u8) ^ writer.integer(u8, 128), factors.input)
+                                                  : cast(value, register_type(factors.input)))};
 }
 
 // A few planes are read as they lie, since transposing them would fill few lanes.
