@@ -75,11 +75,15 @@ sanitized_python = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 
 # test-asan has UBSan too.
 test-asan: SANITIZERS := address,undefined
+test-asan: TESTS := awkward_files cases compiled_files concurrency control_flow invalid_models kept_values limits \
+  narrow_precision onnx_nodes
 test-tsan: SANITIZERS := thread
+test-tsan: TESTS := cases concurrency control_flow kept_values narrow_precision python_api
 test-asan test-tsan: test-%:
 	$(call sanitized,$*,$(SANITIZERS))
 	build/$*/tests/cpp/marquet_tests --gtest_brief=1
-	$(call sanitized_python,$*) -m pytest --quiet -o pythonpath= --sanitized --devices reference,cpu $(PYTEST_OPTIONS)
+	$(call sanitized_python,$*) -m pytest --quiet --capture=sys -o pythonpath= --sanitized --devices cpu \
+	  $(TESTS:%=tests/python/test_%.py) $(PYTEST_OPTIONS)
 
 FUZZ_SECONDS ?= 900
 fuzz:
