@@ -164,7 +164,7 @@ def main() -> int:
         texts.append(decode(step, args.tokens, texts[0] if texts else None)[0])
         rates.append(np.median([decode(step, args.tokens, texts[0])[1] for _ in range(3)]))
         print(f"{name}: {rates[-1]:.0f} tokens a second", flush=True)
-    agreement = np.mean(np.equal(*texts))
+    agreement = np.mean(np.equal(texts[0], texts[1]))
     print(f"Speed-up {rates[0] / rates[1]:.2f}; {agreement:.0%} of the tokens agree, {len(set(texts[0]))} distinct.")
     return 0 if agreement >= (1 if args.precision == "model" else 0.9) else 1
 

@@ -53,7 +53,7 @@ class Case:
         graph = helper.make_graph([node], self.operator, ports, results, list(filter(None, constants)))
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)])
         model.ir_version = onnx.IR_VERSION_2024_3_25
-        return model.SerializeToString()
+        return bytes(model.SerializeToString())
 
 
 def recurrent(operator: str, gates: int, batch: int) -> Case:
@@ -63,7 +63,7 @@ def recurrent(operator: str, gates: int, batch: int) -> Case:
 
 IMAGE, ROWS = reals(1, 64, 96, 96), reals(512, 1024)
 CORNERS = np.abs(reals(100, 2)) * 20
-DOUBLE = np.float32([1, 1, 2, 2])
+DOUBLE = np.array([1, 1, 2, 2], np.float32)
 CASES = {
     **{
         name: Case(name, [ROWS])
@@ -81,7 +81,7 @@ CASES = {
     "Tile": Case("Tile", [IMAGE], [[1, 1, 2, 2]]),
     "DepthToSpace": Case("DepthToSpace", [IMAGE], [], {"blocksize": 2}),
     "Trilu": Case("Trilu", [ROWS]),
-    "OneHot": Case("OneHot", [below(1000, 512)], [1000, np.float32([0, 1])]),
+    "OneHot": Case("OneHot", [below(1000, 512)], [1000, np.array([0, 1], np.float32)]),
     "Gather rows": Case("Gather", [ROWS, below(512, 512)]),
     "Gather columns": Case("Gather", [ROWS, below(1024, 512)], [], {"axis": 1}),
     "GatherElements": Case("GatherElements", [ROWS, below(1024, 512, 512)], [], {"axis": 1}),

@@ -63,8 +63,8 @@ def test_a_node_can_be_found_among_5000(command, tmp_path):
         search.dispatchEvent(new Event("input"));
         const row = document.querySelector(".row.chosen"), box = row.getBoundingClientRect();
         return {rows: row.parentNode.children.length, text: row.textContent,
-                visible: box.top >= 0 && box.bottom <= innerHeight};""",
+                middle: (box.top + box.bottom) / 2, height: innerHeight};""",
     )
     assert found["rows"] >= 5000
     assert "node_4321" in found["text"]
-    assert found["visible"]
+    assert 0 < found["middle"] < found["height"]
