@@ -19,6 +19,7 @@ def in_browser(page, script):
     page.write_text(page.read_text() + probe)
     # The sandbox cannot start as root, and the page is our own.
     words = ["chromium", "--headless", "--no-sandbox", f"--user-data-dir={page.parent / 'profile'}", "--dump-dom"]
+    words.append("--window-size=1280,800")
     dump = subprocess.run([*words, page.as_uri()], capture_output=True, text=True, check=True, timeout=120).stdout
     return json.loads(html.unescape(re.search("<body[^>]*>(.*)</body>", dump, re.DOTALL)[1]))
 
