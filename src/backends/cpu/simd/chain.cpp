@@ -381,12 +381,7 @@ HWY_INLINE const ChainStep* act(const Chain& chain, const ChainStep* step, const
     case ChainStep::store:
       put(ChainStep::store, chain.operands[operand], at, x);
       break;
-    case ChainStep::store_u8:
-    case ChainStep::store_i8:
-    case ChainStep::store_u16:
-    case ChainStep::store_i16:
-    case ChainStep::store_f16:
-    case ChainStep::store_bf16:
+    case ChainStep::store_u8 ... ChainStep::store_bf16:
       put(action, chain.operands[operand], at, x);
       break;
     case ChainStep::look_up:
