@@ -55,14 +55,6 @@ HWY_INLINE Halves narrow_f16(Vector value) {
 #endif
 }
 
-HWY_INLINE Vector round_bf16(Vector value) {
-  const auto bits = as_words(value);
-  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1));
-  const Vector rounded = as_floats(hn::Add(hn::Add(bits, hn::Set(Words(), 0x7FFF)), odd));
-  const Vector quiet = as_floats(hn::Or(bits, hn::Set(Words(), 0x400000)));
-  return hn::And(hn::IfThenElse(hn::IsNaN(value), quiet, rounded), as_floats(hn::Set(Words(), 0xFFFF0000)));
-}
-
 template <class Mask>
 HWY_INLINE Vector as_boolean(Mask mask) {
   return as_floats(hn::IfThenElseZero(hn::RebindMask(Ints(), mask), hn::Set(Ints(), 1)));
@@ -381,7 +373,12 @@ HWY_INLINE const ChainStep* act(const Chain& chain, const ChainStep* step, const
     case ChainStep::store:
       put(ChainStep::store, chain.operands[operand], at, x);
       break;
-    case ChainStep::store_u8 ... ChainStep::store_bf16:
+    case ChainStep::store_u8:
+    case ChainStep::store_i8:
+    case ChainStep::store_u16:
+    case ChainStep::store_i16:
+    case ChainStep::store_f16:
+    case ChainStep::store_bf16:
       put(action, chain.operands[operand], at, x);
       break;
     case ChainStep::look_up:

@@ -19,6 +19,14 @@ HWY_INLINE Vector polynomial(Vector x, float first, Rest... rest) {
   return sum;
 }
 
+HWY_INLINE Vector round_bf16(Vector value) {
+  const auto bits = as_words(value);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1));
+  const Vector rounded = as_floats(hn::Add(hn::Add(bits, hn::Set(Words(), 0x7FFF)), odd));
+  const Vector quiet = as_floats(hn::Or(bits, hn::Set(Words(), 0x400000)));
+  return hn::And(hn::IfThenElse(hn::IsNaN(value), quiet, rounded), as_floats(hn::Set(Words(), 0xFFFF0000)));
+}
+
 // Adding this rounds a small number to an integer, which it leaves in the low bits.
 constexpr float integer_shift = 0x1.8p23F;
 
