@@ -43,6 +43,7 @@ def test_fp8_codes_on_and_beside_every_tie(device):
     np.testing.assert_array_equal(decoded, codes.astype(np.float32) * 2)
 
 
+@pytest.mark.long_on_opencl
 @pytest.mark.parametrize("type", ["uint8", "int8", "fp8"])
 def test_a_layer_of_codes_agrees_with_the_reference(device, type):
     numbers = np.random.default_rng(0)

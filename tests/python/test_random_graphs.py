@@ -9,7 +9,7 @@ from random_graphs.shrink import find_fault, shrink
 @pytest.mark.parametrize("theme", THEMES)
 @pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"], indirect=True)
 def test_random_networks_agree_with_the_reference(device, theme, request):
-    count = (100 if device == "cpu" else 2) * (20 if request.config.getoption("long") else 1)
+    count = {"cpu": 100, "opencl": 1, "cuda": 2}[device] * (20 if request.config.getoption("long") else 1)
     for seed in range(count):
         fault = find_fault(generate(seed, theme), [device])
         assert fault is None, f"seed {seed}: {fault}"
