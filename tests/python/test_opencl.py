@@ -100,6 +100,18 @@ def test_the_arena_may_exceed_the_largest_buffer_and_memory_may_run_out(device):
     python(code, MARQUET_OPENCL_LIMITS="buffer_bytes=12000 memory_bytes=50000 shared_memory=0")
 
 
+@on_opencl
+def test_a_large_output_is_written_in_place(device):
+    code = """
+        engine, b, layout = marquet.Engine("opencl"), marquet.Builder(), marquet.Layout("float32", [2**24])
+        b.output("y", b.input("x", "float32", layout.shape) + 1)
+        x, y = engine.allocate(layout), engine.allocate(layout)
+        marquet.load(b, engine).run({"x": x}, {"y": y})
+        assert (y.numpy() == 1).all()
+    """
+    python(code, MARQUET_OPENCL_LIMITS="memory_bytes=150000000")  # No room for a third buffer.
+
+
 def test_no_driver_is_a_clear_error_and_the_process_goes_on(tmp_path):
     code = """
         with pytest.raises(marquet.Error, match="no driver offers|driver are needed|no OpenCL back end"):

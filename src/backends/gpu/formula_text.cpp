@@ -31,8 +31,10 @@ std::vector<Scalar> copy_at(FormulaWriter& writer, const Formula& formula, const
   std::vector<Scalar> copies;
   const Replacement move = [&](const Atom& atom) -> std::optional<Expr> {
     if (atom.kind == Atom::axis) return point[atom.number];
-    if (atom.kind == Atom::datum) return Expr::datum(copies[atom.number].instruction(), atom.left);
-    return {};
+    if (atom.kind != Atom::datum) return {};
+    // A bound whose guards never hold at this point has become a constant.
+    const Scalar bound = copies[atom.number];
+    return writer[bound].op == Op::bound ? Expr::datum(bound.instruction(), atom.left) : 0;
   };
   for (const Instruction& original : formula.code) {
     Instruction copy = original;

@@ -25,10 +25,11 @@ bool fits(const onnx::Port& port, const Integers& shape) {
 }
 
 bool overlap(const DeviceArray& left, const DeviceArray& right) {
-  // On a device that has handles in place of addresses this may say yes wrongly, which only costs a copy.
   const auto first = reinterpret_cast<uintptr_t>(left.memory.get());
   const auto second = reinterpret_cast<uintptr_t>(right.memory.get());
-  return left.device == right.device && first < second + right.bytes() && second < first + left.bytes();
+  if (left.device != right.device || first >= second + right.bytes() || second >= first + left.bytes()) return false;
+  // A cl_mem is a handle, so its distance from another means nothing.
+  return first == second || !left.device || !left.device->name().starts_with("opencl");
 }
 
 bool overlap(const DeviceArray& tensor, const Datum& datum) {
