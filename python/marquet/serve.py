@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import secrets
 import signal
 import sys
 import threading
@@ -36,7 +37,9 @@ def _parse_arguments() -> argparse.Namespace:
 def _serve(args: argparse.Namespace) -> None:
     if args.address == "local":
         # Ray's own ports run any code that they are sent, so they stay on loopback, whatever --host says.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        # Ray Serve opens one port of each replica on every address regardless, so they also demand a secret.
+        secret = secrets.token_hex(32)
+        os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secret)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray

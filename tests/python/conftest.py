@@ -2,6 +2,7 @@
 
 import functools
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -15,6 +16,8 @@ BACK_ENDS = "reference,cpu,opencl,cuda"
 
 # Ray stays on loopback, reports nothing, and does not let a busy machine starve its workers.
 os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0", RAY_worker_niceness="0")
+# Ray Serve opens one port of each replica on every address regardless, so the clusters demand a secret.
+os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
 # A background job inherits a Ctrl-C that is ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
