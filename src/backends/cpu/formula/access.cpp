@@ -63,7 +63,7 @@ int64_t run_length(const int64_t* offsets, int64_t count, int64_t step) {
 }
 
 template <class T>
-void move_matrix(Mover<T> mover, Rows rows, int64_t height, const int64_t* columns, int64_t width, T* dense,
+void move_matrix(Mover<T> mover, Rows rows, int64_t height, const int64_t* columns, int64_t width, Rows dense,
                  const Kernels& kernels, Scratch scratch) {
   constexpr int64_t size = sizeof(T), shortest_run = 6;
   auto* const lengths = scratch.take<int64_t>(width);
@@ -73,10 +73,9 @@ void move_matrix(Mover<T> mover, Rows rows, int64_t height, const int64_t* colum
     lengths[runs] = run_length(columns + column, width - column, alternates ? 2 * size : size);
   }
   const bool has_runs = runs * shortest_run <= width, is_guarded = std::any_of(columns, columns + width, is_outside);
-  const int64_t* const dense_rows = even_offsets(height, width * size, scratch);
 
   for (int64_t row = 0; row < height; ++row) {
-    T* const line = dense + row * width;
+    T* const line = dense.row<T>(row);
     if (is_outside(rows.offsets[row])) {
       mover.run(nullptr, outside, width, line);
     } else if (has_runs) {
@@ -86,7 +85,7 @@ void move_matrix(Mover<T> mover, Rows rows, int64_t height, const int64_t* colum
       }
     } else if (const int64_t together = size == 4 && !is_guarded ? run_length(rows.offsets + row, height - row, 4) : 1;
                together >= shortest_run) {
-      const Rows scattered{rows.row<std::byte>(row), columns}, gathered{reinterpret_cast<std::byte*>(line), dense_rows};
+      const Rows scattered{rows.row<std::byte>(row), columns}, gathered{dense.base, dense.offsets + row};
       mover.is_store ? kernels.transpose(gathered, scattered, together, width)
                      : kernels.transpose(scattered, gathered, width, together);
       row += together - 1;
@@ -169,12 +168,20 @@ void Access::move(const Chunk& chunk, std::span<const Matrix> matrices, std::byt
       locator->points(chunk, offsets, context.scratch);
       mover.elements(context.buffers[source], offsets, height * width, locator->has_guards(), elements);
     } else {
-      const Rows lines{context.buffers[source], row_parts(*locator, chunk, height, context.scratch)};
-      auto* const columns = context.scratch.take<int64_t>(width);
-      locator->columns(chunk, columns, context.scratch);
-      if ((locator->spread() & by_column) == 0) std::fill_n(columns, width, *columns);
-      move_matrix(mover, lines, height, columns, width, elements, kernels, context.scratch);
+      move_rows(chunk, {dense, even_offsets(height, width * sizeof(T), context.scratch)}, kernels, context);
     }
+  });
+}
+
+void Access::move_rows(const Chunk& chunk, Rows other, const Kernels& kernels, Context context) const {
+  const int64_t height = chunk.height(spread()), width = chunk.width(spread());
+  const Rows lines{context.buffers[source], row_parts(*locator, chunk, height, context.scratch)};
+  auto* const columns = context.scratch.take<int64_t>(width);
+  locator->columns(chunk, columns, context.scratch);
+  if ((locator->spread() & by_column) == 0) std::fill_n(columns, width, *columns);
+  with_width(static_cast<int64_t>(size_of(type)), [&]<class T>(T) {
+    move_matrix(Mover<T>{is_store, static_cast<T>(fill)}, lines, height, columns, width, other, kernels,
+                context.scratch);
   });
 }
 

@@ -22,6 +22,8 @@ struct Access {
   // Copies the elements of the spread to or from `dense`, which is row-major.
   void move(const Chunk& chunk, std::span<const Matrix> matrices, std::byte* dense, const Kernels& kernels,
             Context context) const;
+  // The same for rows that may lie anywhere, if the locator has no part for each point.
+  void move_rows(const Chunk& chunk, Rows other, const Kernels& kernels, Context context) const;
   // Adds the memory of a chunk, if it lies in rows that are known beforehand.
   void look_ahead(const Chunk& chunk, Lookahead& lookahead, Context& context) const;
 };

@@ -20,6 +20,7 @@ Program::Program(const Formula& formula, const Shape& shape, const Binding& bind
   lines_.resize(formula_.code.size());
   for (int n = 0; n < std::ssize(lines_); ++n) describe(n, extents, binding, stored);
   write_chain(choose_cells());
+  only_gathers_ = only_gathers();
 
   // Whatever is not read in place is held for a whole chunk, which should stay in the first cache.
   const auto is_held = [&](int n) {
@@ -109,6 +110,16 @@ void Program::write_chain(std::vector<int> uses) {
   slots_ = writer.slots;
 }
 
+// Such a copy needs no chain, and its elements can go straight to their rows.
+bool Program::only_gathers() const {
+  if (!cell_lines_.empty() || operand_lines_.size() != 2) return false;
+  const std::optional<Access>&load = lines_[operand_lines_[0]].access, &store = lines_[operand_lines_[1]].access;
+  if (!load || !store || !load->locator || !store->locator || load->is_store || !store->is_store) return false;
+  return formula_.code[operand_lines_[1]].arguments[0] == operand_lines_[0] && load->source != store->source &&
+         load->type == store->type && load->type != boolean && store->is_direct() && !load->is_direct() &&
+         load->spread() == by_point && !load->locator->has_point_part();
+}
+
 void Program::check_bounds(int number, const Chunk& chunk, Number* out, Context context) const {
   const Instruction& step = formula_.code[number];
   const Locator& guards = *lines_[number].position;
@@ -167,6 +178,10 @@ Number* Program::compute_cells(int number, const Chunk& chunk, std::span<const M
 }
 
 void Program::run_chunk(Chunk chunk, std::span<const Matrix> matrices, Context context) const {
+  if (only_gathers_) {
+    const Rows stored = lines_[operand_lines_[1]].access->rows(chunk, matrices, context);
+    return lines_[operand_lines_[0]].access->move_rows(chunk, stored, *kernels_, context);
+  }
   if (!cell_lines_.empty()) {
     auto* const cells = context.scratch.take<Cells>(std::ssize(lines_));
     chunk.cells = cells;

@@ -38,6 +38,7 @@ class Program {
   void describe(int number, const Integers& extents, const Binding& binding, std::optional<Type> stored);
   std::vector<int> choose_cells();
   void write_chain(std::vector<int> uses);
+  bool only_gathers() const;
 
   void run_chunk(Chunk chunk, std::span<const Matrix> matrices, Context context) const;
   Number* compute_cells(int number, const Chunk& chunk, std::span<const Matrix> matrices, Context& context) const;
@@ -52,6 +53,7 @@ class Program {
   std::vector<int> cell_lines_, operand_lines_;
   std::vector<ChainStep> steps_;
   int64_t slots_ = 0, rows_, columns_, chunk_rows_, chunk_columns_;
+  bool only_gathers_ = false;
 };
 
 }  // namespace marquet::core::cpu
