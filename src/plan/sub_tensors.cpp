@@ -65,6 +65,12 @@ class Placer {
     const std::optional<Operand> operand = as_operand(graph_, node);
     const int from = operand ? identical_value(graph_, *operand) : -1;
     if (from < 0 || !obstacle(from).empty() || graph_.values[from].type != graph_.values[node.writes()[0]].type) return;
+    // A copy that an update will overwrite is there to keep the original whole.
+    const auto overwrites = [&](int reader) {
+      const auto* update = graph_.nodes[reader].as<Update>();
+      return update != nullptr && update->base == node.writes()[0];
+    };
+    if (std::ranges::any_of(readers_[node.writes()[0]], overwrites)) return;
     const Node& writer = graph_.nodes[writers_[from]];
     if (writer.as<Concat>() || writer.as<Update>())
       node = {Concat{{from}, -1, node.writes()[0]}, node.domain, {}, node.origins};

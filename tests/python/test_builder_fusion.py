@@ -135,3 +135,16 @@ def test_quantized_data_stays_in_bytes_between_layers(device):
     (segment,) = model.report()["segments"]
     assert {buffer["dtype"] for buffer in segment["buffers"] if buffer["role"] == "temporary"} == {"uint8"}
     assert model.report()["launches"] <= 4
+
+
+def test_an_update_of_a_view_leaves_the_concat_behind_it_whole(device):
+    x, changes = np.arange(24, dtype=np.float32).reshape(2, 4, 3), np.full((1, 4, 6), -1, np.float32)
+    b = marquet.Builder()
+    given = b.input("x", x.dtype, x.shape)
+    whole = b.concat([given + 1, given + 2], axis=2)
+    view = b.op("shuffle_channels", whole, group=4)
+    updated = b.op("ScatterElements", view, b.constant(np.zeros(changes.shape, np.int32)), b.constant(changes), axis=0)
+    b.output("y", updated + whole)
+    expected = np.concatenate([x + 1, x + 2], axis=2)
+    expected += np.concatenate([changes, expected[1:]])
+    np.testing.assert_array_equal(marquet.load(b, device).run({"x": x})["y"], expected)

@@ -40,6 +40,16 @@ struct Mover {
     for (int64_t i = 0; i < count; ++i) dense[i] = from[2 * i];
   }
 
+  // Depth-to-space takes its elements from two rows in turn.
+  void interleave(const std::byte* base, const int64_t* offsets, int64_t count, T* __restrict dense) const {
+    const auto *const even = reinterpret_cast<const T*>(base + offsets[0]), *const odd = reinterpret_cast<const T*>(
+                                                                                base + offsets[1]);
+    for (int64_t i = 0; i < count / 2; ++i) {
+      dense[2 * i] = even[i];
+      dense[2 * i + 1] = odd[i];
+    }
+  }
+
   void run(std::byte* base, int64_t offset, int64_t count, T* dense) const {
     if (is_outside(offset)) {
       if (!is_store) std::fill_n(dense, count, fill);
@@ -74,10 +84,16 @@ void move_matrix(Mover<T> mover, Rows rows, int64_t height, const int64_t* colum
   }
   const bool has_runs = runs * shortest_run <= width, is_guarded = std::any_of(columns, columns + width, is_outside);
 
+  const bool interleaves = !mover.is_store && !is_guarded && !has_runs && width >= 16 && width % 2 == 0 &&
+                           std::equal(columns + 2, columns + width, columns,
+                                      [](int64_t later, int64_t earlier) { return later == earlier + size; });
+
   for (int64_t row = 0; row < height; ++row) {
     T* const line = dense.row<T>(row);
     if (is_outside(rows.offsets[row])) {
       mover.run(nullptr, outside, width, line);
+    } else if (interleaves) {
+      mover.interleave(rows.row<std::byte>(row), columns, width, line);
     } else if (has_runs) {
       for (int64_t run = 0, column = 0; run < runs; column += lengths[run++]) {
         alternates ? mover.alternate(rows.row<std::byte>(row), columns[column], lengths[run], line + column)

@@ -29,6 +29,11 @@ Program::Program(const Formula& formula, const Shape& shape, const Binding& bind
   const bool holds_points = std::ranges::any_of(cell_lines_, is_held) || std::ranges::any_of(operand_lines_, is_held);
   const auto is_gathered = [&](const Line& line) { return line.access && !line.access->is_direct(); };
   const bool may_transpose = rows_ >= 16 && std::ranges::any_of(lines_, is_gathered);
+  if (only_gathers_) {
+    chunk_columns_ = 1024;
+    chunk_rows_ = round_up(16384 / std::clamp<int64_t>(columns_, 16, chunk_columns_), 16);
+    return;
+  }
   chunk_columns_ = may_transpose ? 128 : holds_points ? 1024 : 2048;
   chunk_rows_ = holds_points ? round_up((may_transpose ? 2048 : 1024) / std::min(columns_, chunk_columns_),
                                         may_transpose    ? 16

@@ -37,6 +37,11 @@ void transpose(Rows from, Rows to, int64_t rows, int64_t columns) {
       MARQUET_UNROLL for (int i = 0; i < lanes; ++i) {
         square[i] = i < height ? load_some(from.row<float>(row + i) + column, width) : splat(0);
       }
+      // Rows that lie far apart are more streams than the processor follows by itself.
+      MARQUET_UNROLL for (int i = 0; i < lanes; ++i) {
+        if (i < height) __builtin_prefetch(from.row<float>(row + i) + column + 4 * lanes);
+        if (i < width) __builtin_prefetch(to.row<float>(column + i) + row + 4 * lanes, 1);
+      }
       transpose_square(square);
       MARQUET_UNROLL for (int i = 0; i < lanes; ++i) {
         if (i < width) store_some(square[i], to.row<float>(column + i) + row, height);
