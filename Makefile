@@ -2,7 +2,7 @@
 
 BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config python3-dev python3-venv libcli11-dev libfmt-dev \
   libhwy-dev libprotozero-dev libstb-dev libxxhash-dev libzip-dev nlohmann-json3-dev opencl-c-headers
-TEST_PACKAGES := $(BUILD_PACKAGES) libgtest-dev librapidcheck-dev ocl-icd-libopencl1 oclgrind pocl-opencl-icd
+TEST_PACKAGES := $(BUILD_PACKAGES) libgtest-dev ocl-icd-libopencl1 oclgrind pocl-opencl-icd
 LINT_PACKAGES := $(TEST_PACKAGES) clang-format-14 clang-tidy-19 git
 INTEGRATION_PACKAGES := $(BUILD_PACKAGES) chromium
 LONG_PACKAGES := $(TEST_PACKAGES) git g++-aarch64-linux-gnu qemu-user

@@ -11,6 +11,9 @@ namespace marquet::core {
 
 using Integers = std::vector<int64_t>;
 
+inline int64_t divide_up(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
+inline int64_t round_up(int64_t value, int64_t multiple) { return divide_up(value, multiple) * multiple; }
+
 // Throws if an extent is negative or the count does not fit 63 bits.
 int64_t element_count(std::span<const int64_t> extents);
 

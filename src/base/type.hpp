@@ -23,6 +23,7 @@ int bit_width(Type type);
 bool is_float(Type type);
 bool is_integer(Type type);
 bool is_signed(Type type);
+inline bool is_byte(Type type) { return type == i8 || type == u8; }
 
 // What kernels see in memory: 8-, 4- and 2-bit floats are their codes in a u8, and narrow integers are i8 or u8.
 Type storage_type(Type type);

@@ -9,8 +9,6 @@
 namespace marquet::core {
 namespace {
 
-bool is_byte(Type type) { return type == i8 || type == u8; }
-
 void require_factors(Tensor left, Tensor right) {
   if (is_byte(left.type()) && is_byte(right.type())) return;
   require_same_type(left, right);

@@ -6,7 +6,7 @@
 namespace marquet::core {
 namespace {
 
-bool is_byte(const Value& value) { return value.type != boolean && size_of(value.type) == 1; }
+bool holds_codes(const Value& value) { return value.type != boolean && size_of(value.type) == 1; }
 
 // The one load of a map that is not of a parameter, which is a constant or a single number.
 const Instruction* data_load(const Graph& graph, const Formula& formula) {
@@ -32,7 +32,7 @@ void widen_at_readers(Graph& graph) {
       }
     }
     const Instruction* load = own && own->formula.arithmetic() <= 4 ? data_load(graph, own->formula) : nullptr;
-    if (load && is_byte(graph.values[load->source]) && is_float(own->type()))
+    if (load && holds_codes(graph.values[load->source]) && is_float(own->type()))
       widened[node.writes()[0]] = std::move(own);
   }
 }
@@ -45,7 +45,7 @@ class ConcatNarrower {
   std::vector<Node> run() {
     for (const Node& node : graph_.nodes) {
       const std::optional<Operand> map = inlinable(graph_, node);
-      if (map && is_byte(graph_.values[node.writes()[0]])) {
+      if (map && holds_codes(graph_.values[node.writes()[0]])) {
         add(*map, node.writes()[0], node.origins);
       } else {
         nodes_.push_back(node);

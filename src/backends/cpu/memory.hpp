@@ -6,14 +6,13 @@
 #include <memory>
 #include <vector>
 
+#include "base/array.hpp"
+
 namespace marquet::core {
 struct CompileOptions;
 }
 
 namespace marquet::core::cpu {
-
-inline int64_t divide_up(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
-inline int64_t round_up(int64_t value, int64_t multiple) { return divide_up(value, multiple) * multiple; }
 
 // Zeroed memory that goes back to the system when it is freed. Large blocks lie on huge pages.
 std::shared_ptr<std::byte> allocate_pages(int64_t bytes);

@@ -11,8 +11,6 @@ namespace {
 
 constexpr int64_t largest_table = 1 << 22;
 
-int64_t parts_needed(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
-
 // The constants of attention.cuh.
 struct Sharing {
   int64_t query_warps, key_warps, warp_keys;
@@ -31,7 +29,7 @@ struct Sharing {
 // A warp's own chain of work, or all the work of a multiprocessor over its four schedulers.
 double estimated_cycles(const Sharing& sharing, int64_t parts, int64_t blocks, int64_t steps,
                         const Hardware& hardware) {
-  const int64_t per_unit = parts_needed(blocks, hardware.units),
+  const int64_t per_unit = divide_up(blocks, hardware.units),
                 registers = 64 + sharing.warp_keys + sharing.value_columns / 2;
   const int64_t resident =
       std::min(hardware.shared_bytes / sharing.shared_bytes(), 65536 / (sharing.threads() * registers));
@@ -77,7 +75,7 @@ std::string definitions(const Attention& attention, const Elements& elements, co
 
 void write_epilogue(gpu::KernelSource& source, const Sharing& sharing, Expr group, Expr first_query) {
   const int64_t runs = sharing.value_columns / 8, all = sharing.query_warps * 16 * runs;
-  const Expr number = source.loop("pass", parts_needed(all, sharing.threads()), true) * sharing.threads() +
+  const Expr number = source.loop("pass", divide_up(all, sharing.threads()), true) * sharing.threads() +
                       source.variable("thread", sharing.threads());
   source.line("if (!({})) break;", source.text(gpu::guards_of({number}, {all})));
   source.line("f32 results[8];");
@@ -207,18 +205,18 @@ std::vector<Candidate> attention_candidates(Plan& plan, const Kernel& kernel, co
   if (!elements || !depth.is_constant() || !width.is_constant()) return {};
   const gpu::KernelSource looked_at(plan, kernel, gpu::cuda_dialect());
   const int64_t groups = looked_at.estimate(kernel.node.domain[0]), keys = looked_at.estimate(attention.key.shape[1]);
-  const int64_t warps_of_queries = parts_needed(looked_at.estimate(kernel.node.domain[1]), 16);
+  const int64_t warps_of_queries = divide_up(looked_at.estimate(kernel.node.domain[1]), 16);
 
   std::vector<std::pair<double, Sharing>> ways;
   for (const auto& [most_query_warps, key_warps] : {std::pair{8, 1}, {4, 1}, {4, 2}, {2, 2}, {2, 4}, {1, 4}, {1, 8}}) {
     for (const int most_warp_keys : {112, 64, 32}) {
-      const int64_t tiles = parts_needed(warps_of_queries, most_query_warps),
-                    steps = parts_needed(keys, key_warps * most_warp_keys);
-      Sharing sharing{.query_warps = parts_needed(warps_of_queries, tiles),
+      const int64_t tiles = divide_up(warps_of_queries, most_query_warps),
+                    steps = divide_up(keys, key_warps * most_warp_keys);
+      Sharing sharing{.query_warps = divide_up(warps_of_queries, tiles),
                       .key_warps = key_warps,
-                      .warp_keys = parts_needed(keys, steps * key_warps * 16) * 16,
-                      .value_columns = parts_needed(width.constant(), 16) * 16,
-                      .key_pitch = parts_needed(depth.constant() * elements->bytes(), 32) * 32 + 16,
+                      .warp_keys = divide_up(keys, steps * key_warps * 16) * 16,
+                      .value_columns = divide_up(width.constant(), 16) * 16,
+                      .key_pitch = divide_up(depth.constant() * elements->bytes(), 32) * 32 + 16,
                       .stages = steps > 1 || !attention.key.shape[1].is_constant() ? 2 : 1};
       sharing.value_pitch = sharing.value_columns * elements->bytes() + 16;
       if (sharing.shared_bytes() > hardware.shared_bytes ||

@@ -5,8 +5,6 @@
 namespace marquet::core::cuda {
 namespace {
 
-bool is_byte(Type type) { return type == i8 || type == u8; }
-
 std::string_view instruction_name(Type type) {
   switch (type) {
     case f16:

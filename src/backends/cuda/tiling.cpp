@@ -10,9 +10,6 @@ namespace {
 constexpr int64_t kilobyte = 1024;
 constexpr int most_stages = 16;
 
-int64_t parts_needed(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
-int64_t rounded_up(int64_t value, int64_t unit) { return parts_needed(value, unit) * unit; }
-
 Integers patch_of(const Workload& workload, const Integers& tile) {
   Integers patch;
   for (size_t number = 0; number < tile.size(); ++number) {
@@ -24,7 +21,7 @@ Integers patch_of(const Workload& workload, const Integers& tile) {
 
 int64_t row_tiles(const Workload& workload, const Integers& tile) {
   int64_t count = 1;
-  for (size_t axis = 0; axis < tile.size(); ++axis) count *= parts_needed(workload.axes[axis].extent, tile[axis]);
+  for (size_t axis = 0; axis < tile.size(); ++axis) count *= divide_up(workload.axes[axis].extent, tile[axis]);
   return count;
 }
 
@@ -46,7 +43,7 @@ int sum_registers(const Workload& workload, const Tiling& tiling) {
 }
 
 bool is_wasteful(int64_t whole, int64_t part, int64_t smallest) {
-  return rounded_up(whole, part) * 4 > rounded_up(whole, smallest) * 5;
+  return round_up(whole, part) * 4 > round_up(whole, smallest) * 5;
 }
 
 // As many stages as fit a whole multiprocessor, a half or a third of one.
@@ -77,19 +74,19 @@ void add_with_stages(std::vector<Tiling>& found, const Workload& workload, Tilin
 Footprint::Footprint(const Workload& workload, const Tiling& tiling) : patch(patch_of(workload, tiling.tile)), taps(1) {
   for (const RowAxis& axis : workload.axes) taps *= axis.taps;
   patch_slots = element_count(patch);
-  patch_bytes = rounded_up(patch_slots * tiling.slab_bytes, kilobyte);
+  patch_bytes = round_up(patch_slots * tiling.slab_bytes, kilobyte);
   weights_bytes = workload.parts * taps * tiling.columns * tiling.slab_bytes;
-  stage_bytes = patch_bytes + rounded_up(weights_bytes, kilobyte);
-  slabs = parts_needed(workload.depth_bytes, tiling.slab_bytes);
-  steps = parts_needed(slabs, tiling.split);
-  blocks = workload.groups * row_tiles(workload, tiling.tile) * parts_needed(workload.columns, tiling.columns) *
-           tiling.split;
+  stage_bytes = patch_bytes + round_up(weights_bytes, kilobyte);
+  slabs = divide_up(workload.depth_bytes, tiling.slab_bytes);
+  steps = divide_up(slabs, tiling.split);
+  blocks =
+      workload.groups * row_tiles(workload, tiling.tile) * divide_up(workload.columns, tiling.columns) * tiling.split;
   reuses_stages = !workload.depth_is_fixed || steps > tiling.stages;
   threads = 128 * tiling.warpgroups;
-  owned_rows = static_cast<int>(rounded_up(parts_needed(element_count(tiling.tile), tiling.split), 8));
+  owned_rows = static_cast<int>(round_up(divide_up(element_count(tiling.tile), tiling.split), 8));
   shares_sums = tiling.split > 1 || workload.store_lanes < 4;
   const bool packs_for_any = !workload.rows_are_fixed && taps == 1;
-  packed_columns = packs_for_any ? rounded_up(workload.columns, 16) : tiling.columns;
+  packed_columns = packs_for_any ? round_up(workload.columns, 16) : tiling.columns;
   lane_columns = !packs_for_any && !shares_sums && workload.store_lanes == 8 && tiling.columns % 32 == 0 ? 8 : 4;
 
   // Other blocks of a cluster deliver their sums while this one may still be reading its stages.

@@ -9,7 +9,6 @@
 namespace marquet::core::gpu {
 namespace {
 
-int64_t divide_up(int64_t left, int64_t right) { return (left + right - 1) / right; }
 int power_of_two_below(int64_t value) {
   return static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(value, 1, 1024)));
 }

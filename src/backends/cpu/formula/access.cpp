@@ -42,8 +42,8 @@ struct Mover {
 
   // Depth-to-space takes its elements from two rows in turn.
   void interleave(const std::byte* base, const int64_t* offsets, int64_t count, T* __restrict dense) const {
-    const auto *const even = reinterpret_cast<const T*>(base + offsets[0]), *const odd = reinterpret_cast<const T*>(
-                                                                                base + offsets[1]);
+    const auto* const even = reinterpret_cast<const T*>(base + offsets[0]);
+    const auto* const odd = reinterpret_cast<const T*>(base + offsets[1]);
     for (int64_t i = 0; i < count / 2; ++i) {
       dense[2 * i] = even[i];
       dense[2 * i + 1] = odd[i];

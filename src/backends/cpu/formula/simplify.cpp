@@ -9,8 +9,6 @@ namespace marquet::core::cpu {
 namespace {
 
 bool is_pure(const Instruction& step) { return step.op > Op::bound; }
-bool is_byte(Type type) { return type == i8 || type == u8; }
-
 Number value_of(const Formula& formula, const Instruction& step, const std::vector<Number>& values) {
   const auto argument = [&](int n) { return values[step.arguments[n]]; };
   if (step.op == Op::constant) return number_of(step);
