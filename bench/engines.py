@@ -86,12 +86,17 @@ def median_ms(run: Callable[[], object], seconds: float, fewest: int) -> float:
     return statistics.median(times) * 1e3
 
 
+def relative_error(found: Array, expected: Array) -> float:
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", choices=["model", "fp16", "bf16"], default="model")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--tune", action="store_true")
     parser.add_argument("--seconds", type=float, default=2, help="how long to time each engine on each network")
+    parser.add_argument("--timeout", type=float, default=900, help="seconds for one engine on one network")
     parser.add_argument("--traces", help="a folder for the time of each of Marquet's kernels")
 
 
@@ -110,12 +115,12 @@ def main() -> None:
     found, expected = loaded.output(), np.load(args.folder / "output.npy").astype(np.float64)
     if found.shape != expected.shape:
         raise SystemExit(f"the output has shape {found.shape}, not {expected.shape}")
-    error = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+    errors = {"error": relative_error(found, expected), "first_error": relative_error(found[:1], expected[:1])}
     if args.traces and loaded.profile:
         loaded.profile()  # The first finds the caches cold.
         Path(args.traces).mkdir(parents=True, exist_ok=True)
         Path(args.traces, f"{args.folder.name}_{args.precision}.json").write_text(json.dumps(loaded.profile()))
-    print(json.dumps({"ms": milliseconds, "error": error, **loaded.facts}))
+    print(json.dumps({"ms": milliseconds, **errors, **loaded.facts}))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The benchmark suite: twelve networks with seeded weights, so that nothing is downloaded."""
+"""The benchmark suite: twelve networks and five extras with seeded weights, so that nothing is downloaded."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -177,3 +177,12 @@ SUITE = {
     "bert_base": Network(lambda: TextModel("BertModel", "BertConfig"), (128,), 64),
     "gpt2": Network(lambda: TextModel("GPT2LMHeadModel", "GPT2Config"), (128,), 16),
 }
+# Other networks, at odd sizes. They show whether the speed carries over, so they are timed only when named.
+EXTRAS = {
+    "efficientnet_b0": Network(vision.efficientnet_b0, (3, 260, 260), 48),
+    "convnext_tiny": Network(vision.convnext_tiny, (3, 236, 236), 48),
+    "resnext50_32x4d": Network(vision.resnext50_32x4d, (3, 200, 264), 48),
+    "inception_v3": Network(lambda: vision.inception_v3(aux_logits=False, init_weights=False), (3, 299, 299), 48),
+    "distilbert": Network(lambda: TextModel("DistilBertModel", "DistilBertConfig"), (77,), 48),
+}
+NETWORKS = SUITE | EXTRAS

@@ -21,7 +21,9 @@ from typing import Any
 from engines import add_options
 
 HERE = Path(__file__).parent
-SUITE: dict[str, dict[str, Any]] = json.loads((HERE / "peers.json").read_text())
+NETWORKS: dict[str, dict[str, Any]] = json.loads((HERE / "peers.json").read_text())
+EXTRAS = [name for name, facts in NETWORKS.items() if facts.get("extra")]
+SUITE = [name for name in NETWORKS if name not in EXTRAS]
 TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "torch": "PyTorch", "stored": "PyTorch on an H100"}
 
 
@@ -36,27 +38,35 @@ class Result:
 
 
 def folder_of(name: str, args: argparse.Namespace) -> Path:
-    return Path(args.folder, f"{name}_b{SUITE[name]['large_batch'] if args.batch == 'large' else args.batch}")
+    return Path(args.folder, f"{name}_b{NETWORKS[name]['large_batch'] if args.batch == 'large' else args.batch}")
 
 
 def error_limit(name: str, precision: str) -> float:
     """Ten times ONNX Runtime's error in fp32, and one and a half times PyTorch's in a narrower type."""
-    return float(10 * SUITE[name]["fp32_error"] if precision == "model" else 1.5 * SUITE[name][f"{precision}_error"])
+    return float(
+        10 * NETWORKS[name]["fp32_error"] if precision == "model" else 1.5 * NETWORKS[name][f"{precision}_error"]
+    )
 
 
 def script(name: str, *arguments: object) -> list[str]:
     return [sys.executable, str(HERE / name), *map(str, arguments)]
 
 
+def export_missing(args: argparse.Namespace, *flags: str) -> None:
+    if missing := [name for name in args.names if not (folder_of(name, args) / "model.onnx").exists()]:
+        batch = "--large" if args.batch == "large" else f"--batch={args.batch}"
+        subprocess.run(script("export.py", args.folder, batch, *flags, *missing), stdout=sys.stderr)
+
+
 class Worker:
     """A process that loads one network at once, and times it when asked."""
 
-    def __init__(self, engine: str, name: str, args: argparse.Namespace) -> None:
-        self.limit, self.timeout = error_limit(name, args.precision), args.timeout
+    def __init__(self, engine: str, folder: Path, args: argparse.Namespace, **overrides: object) -> None:
+        self.timeout = args.timeout
         settings = {option: getattr(args, option) for option in ("device", "precision", "threads", "seconds", "traces")}
-        options = [f"--{option}={value}" for option, value in settings.items() if value is not None]
+        options = [f"--{option}={value}" for option, value in (settings | overrides).items() if value is not None]
         self.process = subprocess.Popen(
-            script("engines.py", engine, folder_of(name, args), *options, *["--tune"] * args.tune),
+            script("engines.py", engine, folder, *options, *["--tune"] * args.tune),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"CI": "true"},  # OpenVINO sends usage statistics unless this is set.
@@ -68,7 +78,7 @@ class Worker:
         if output and not select.select([output], [], [], max(0, self.load_deadline - time.monotonic()))[0]:
             self.process.kill()
 
-    def result(self) -> Result:
+    def result(self, limit: float) -> Result:
         self.wait_until_loaded()
         try:
             output, _ = self.process.communicate(timeout=self.timeout)
@@ -77,7 +87,7 @@ class Worker:
         if self.process.wait() != 0:
             return Result(problem="killed or timed out" if self.process.returncode == -signal.SIGKILL else "failed")
         facts = json.loads(output.splitlines()[-1])
-        return Result(facts["ms"], "" if facts["error"] <= self.limit else f"wrong ({facts['ms']:.4g})", facts)
+        return Result(facts["ms"], "" if facts["error"] <= limit else f"wrong ({facts['ms']:.4g})", facts)
 
 
 def time_torch(args: argparse.Namespace) -> dict[str, Result]:
@@ -94,7 +104,7 @@ def time_torch(args: argparse.Namespace) -> dict[str, Result]:
 
 def stored_time(name: str, args: argparse.Namespace) -> Result:
     key = f"h100_{'fp32' if args.precision == 'model' else args.precision}{'_large' * (args.batch == 'large')}_ms"
-    return Result(SUITE[name][key]) if key in SUITE[name] else Result(problem="not measured")
+    return Result(NETWORKS[name][key]) if key in NETWORKS[name] else Result(problem="not measured")
 
 
 def print_row(*cells: object) -> None:
@@ -103,41 +113,40 @@ def print_row(*cells: object) -> None:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"the default is all of {', '.join(SUITE)}")
+    parser.add_argument("names", nargs="*", help=f"by default {', '.join(SUITE)}; or 'extras': {', '.join(EXTRAS)}")
     add_options(parser)
     parser.add_argument("--batch", choices=["1", "8", "large"], default="1", help="8 is for the CPU")
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "suite", help="for exported networks")
     parser.add_argument("--peers", help=f"'none', or some of {','.join(TITLES)}; 'stored' reads peers.json")
-    parser.add_argument("--timeout", type=float, default=900, help="seconds for one engine on one network")
     parser.add_argument("--parallel", action="store_true", help="load side by side, which inflates compile times")
     args = parser.parse_intermixed_args()
     if args.parallel and args.tune:
         parser.error("--tune measures while it loads, so it cannot go with --parallel")
-    args.names = args.names or list(SUITE)
+    args.names = EXTRAS if args.names == ["extras"] else args.names or SUITE
     default_peers = {"cpu": "onnxruntime,openvino", "cuda": "torch"}.get(args.device.partition(":")[0], "none")
     args.peers = [peer for peer in (args.peers or default_peers).split(",") if peer != "none"]
     if args.batch == "8" and {"torch", "stored"} & set(args.peers):
         parser.error("PyTorch is timed only at batch 1 and the large batch")
-    if unknown := [*set(args.names) - SUITE.keys(), *set(args.peers) - TITLES.keys()]:
+    if unknown := [*set(args.names) - NETWORKS.keys(), *set(args.peers) - TITLES.keys()]:
         parser.error(f"unknown networks or peers: {', '.join(unknown)}")
     return args
 
 
 def main() -> int:
     args = parse_arguments()
-    if missing := [name for name in args.names if not (folder_of(name, args) / "model.onnx").exists()]:
-        batch = "--large" if args.batch == "large" else f"--batch={args.batch}"
-        subprocess.run(script("export.py", args.folder, batch, *missing), stdout=sys.stderr)
+    export_missing(args)
     torch_times = time_torch(args) if "torch" in args.peers else {}
 
-    workers = {name: Worker("marquet", name, args) for name in args.names if args.parallel}
+    workers = {name: Worker("marquet", folder_of(name, args), args) for name in args.names if args.parallel}
     for worker in workers.values():
         worker.wait_until_loaded()
 
     def time_peer(peer: str, name: str) -> Result:
         if peer == "torch":
             return torch_times.get(name, Result(problem="failed"))
-        return stored_time(name, args) if peer == "stored" else Worker(peer, name, args).result()
+        if peer == "stored":
+            return stored_time(name, args)
+        return Worker(peer, folder_of(name, args), args).result(error_limit(name, args.precision))
 
     titles = [
         "Marquet, ms",
@@ -151,7 +160,8 @@ def main() -> int:
     print_row("---", *["---:"] * len(titles))
     ratios, failures, device, versions = [], 0, args.device, set()
     for name in args.names:
-        ours = (workers.get(name) or Worker("marquet", name, args)).result()
+        worker = workers.get(name) or Worker("marquet", folder_of(name, args), args)
+        ours = worker.result(error_limit(name, args.precision))
         peers = {peer: time_peer(peer, name) for peer in args.peers}
         counted = [] if ours.problem else [result.ms / ours.ms for result in peers.values() if not result.problem]
         ratios += [min(counted)] if counted else []
