@@ -7,7 +7,8 @@
 #include <fstream>
 #include <mutex>
 #include <thread>
-#include <vector>
+
+#include "base/thread_pool.hpp"
 
 namespace marquet::core {
 namespace {
@@ -33,30 +34,19 @@ int usable_cores() {
 }
 
 void parallel_for(int64_t count, const std::function<void(int64_t)>& task) {
-  // A task that calls this again runs the inner tasks itself, so threads never multiply.
-  thread_local bool nested = false;
-  if (nested || count <= 1) {
-    for (int64_t n = 0; n < count; ++n) task(n);
-    return;
-  }
+  // Tasks begin in order, so a caller can put the longest first.
   std::atomic<int64_t> next = 0;
   std::exception_ptr failure;
   std::once_flag first_failure;
-  const auto work = [&] {
-    nested = true;
+  const int64_t seats = count <= 1 ? count : std::min<int64_t>(count, usable_cores());
+  run_phases({&seats, 1}, static_cast<int>(seats), [&](size_t, int64_t) {
     try {
       for (int64_t n = next++; n < count; n = next++) task(n);
     } catch (...) {
       next = count;
       std::call_once(first_failure, [&] { failure = std::current_exception(); });
     }
-    nested = false;
-  };
-  {
-    std::vector<std::jthread> helpers;
-    for (int64_t n = std::min<int64_t>(count, usable_cores()); n > 1; --n) helpers.emplace_back(work);
-    work();
-  }
+  });
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -2,7 +2,7 @@
 
 #include <exception>
 
-#include "backends/cpu/pool.hpp"
+#include "base/thread_pool.hpp"
 
 namespace marquet::core::cpu {
 

@@ -1,8 +1,10 @@
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <cstring>
 
 #include "backends/cuda/product.hpp"
+#include "base/parallel.hpp"
 
 namespace marquet::core::cuda {
 namespace {
@@ -66,29 +68,35 @@ std::optional<Array> pack_weights(const Plan& plan, const Kernel& kernel, const 
 
   Array packed = Array::allocate(u8, {packed_bytes(product, tiling)});
   std::memset(packed.data.get() + packed.bytes() - widest_tile * slab, 0, widest_tile * slab);
-  std::vector<std::byte> row(2 * row_bytes);
-  for (int64_t number = 0; number < product.workload.groups * column_tiles * width * footprint.taps; ++number) {
-    const int64_t tap = number % footprint.taps, place = number / footprint.taps % width;
-    const int64_t tile = number / footprint.taps / width;
-    const int64_t column = tile % column_tiles * width + column_in_row(place, footprint.lane_columns);
-    const int64_t first = ((tile / column_tiles * columns + column) * footprint.taps + tap) * folded_taps * channels;
-    if (column >= columns) std::ranges::fill(row, std::byte{});
-    for (int64_t folded = 0; folded < folded_taps && column < columns; ++folded) {
-      std::byte* high = row.data() + folded * product.tap_depth.constant() * product.elements.bytes();
-      if (!convert(weights, first + folded * channels, channels, product.elements.weights, high, high + row_bytes))
-        return {};
-    }
-    for (int part = 0; part < parts; ++part) {
-      for (int64_t step = 0; step < footprint.slabs; ++step) {
-        std::byte* stage = packed.data.get() + (tile * footprint.slabs + step) * parts * footprint.taps * tap_bytes;
-        for (int64_t byte = 0; byte < slab; byte += chunk_bytes) {
-          const int64_t offset = (part * footprint.taps + tap) * tap_bytes + place * slab + byte;
-          std::memcpy(stage + (offset ^ (offset >> 3 & (slab - chunk_bytes))),
-                      &row[part * row_bytes + step * slab + byte], chunk_bytes);
+  // Each task takes a fragment of 16 columns.
+  std::atomic<bool> fits = true;
+  const int64_t rows_at_once = 16 * footprint.taps;
+  parallel_for(product.workload.groups * column_tiles * width / 16, [&](int64_t task) {
+    std::vector<std::byte> row(2 * row_bytes);
+    for (int64_t number = task * rows_at_once; number < (task + 1) * rows_at_once; ++number) {
+      const int64_t tap = number % footprint.taps, place = number / footprint.taps % width;
+      const int64_t tile = number / footprint.taps / width;
+      const int64_t column = tile % column_tiles * width + column_in_row(place, footprint.lane_columns);
+      const int64_t first = ((tile / column_tiles * columns + column) * footprint.taps + tap) * folded_taps * channels;
+      if (column >= columns) std::ranges::fill(row, std::byte{});
+      for (int64_t folded = 0; folded < folded_taps && column < columns; ++folded) {
+        std::byte* high = row.data() + folded * product.tap_depth.constant() * product.elements.bytes();
+        if (!convert(weights, first + folded * channels, channels, product.elements.weights, high, high + row_bytes))
+          fits = false;
+      }
+      for (int part = 0; part < parts; ++part) {
+        for (int64_t step = 0; step < footprint.slabs; ++step) {
+          std::byte* stage = packed.data.get() + (tile * footprint.slabs + step) * parts * footprint.taps * tap_bytes;
+          for (int64_t byte = 0; byte < slab; byte += chunk_bytes) {
+            const int64_t offset = (part * footprint.taps + tap) * tap_bytes + place * slab + byte;
+            std::memcpy(stage + (offset ^ (offset >> 3 & (slab - chunk_bytes))),
+                        &row[part * row_bytes + step * slab + byte], chunk_bytes);
+          }
         }
       }
     }
-  }
+  });
+  if (!fits) return {};
   return packed;
 }
 

@@ -1,4 +1,4 @@
-#include "backends/cpu/pool.hpp"
+#include "base/thread_pool.hpp"
 
 #include <pthread.h>
 
@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-namespace marquet::core::cpu {
+namespace marquet::core {
 namespace {
 
 void relax() {
@@ -79,7 +79,8 @@ class Region {
         done += drain((seat + i) % seats(), phase, start);
         if (done > 0) finished_.add(std::exchange(done, 0));
       }
-      finished_.wait_for(end);
+      // Only the caller waits for the end, so that helpers are free for a region that one of the last tasks starts.
+      if (seat == 0 || phase + 1 < task_counts_.size()) finished_.wait_for(end);
       start = end;
     }
   }
@@ -184,4 +185,4 @@ void run_phases(std::span<const int64_t> task_counts, int threads, const PhaseTa
   }
 }
 
-}  // namespace marquet::core::cpu
+}  // namespace marquet::core

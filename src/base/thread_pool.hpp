@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-namespace marquet::core::cpu {
+namespace marquet::core {
 
 // It must not throw.
 using PhaseTask = std::function<void(size_t phase, int64_t task)>;
@@ -13,4 +13,4 @@ using PhaseTask = std::function<void(size_t phase, int64_t task)>;
 // pooled threads help it when they are free; nothing ever waits for a thread that has not begun a task.
 void run_phases(std::span<const int64_t> task_counts, int threads, const PhaseTask& task);
 
-}  // namespace marquet::core::cpu
+}  // namespace marquet::core
