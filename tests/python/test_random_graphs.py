@@ -2,6 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from random_graphs.case import Case
+from random_graphs.draft import Draft
 from random_graphs.generate import THEMES, generate
 from random_graphs.shrink import find_fault, shrink
 
@@ -32,3 +34,16 @@ def test_a_failure_shrinks_to_the_step_at_fault():
     cases = (generate(seed, "movers") for seed in range(100))
     case = next(case for case in cases if has_transpose(case) and len(case.steps) > 8)
     assert [step.operator for step in shrink(case, has_transpose).live_steps()] == ["", "Transpose"]
+
+
+@pytest.mark.parametrize(("score", "may_be_infinite"), [(-20, True), (-np.inf, False)])
+def test_only_a_weight_that_underflows_may_keep_an_infinity(score, may_be_infinite):
+    g = Draft(0)
+    g.is_symbolic = g.has_formats = False
+    weights = g.op("Softmax", g.input_of(np.float16([[0, score]])), exact=False)
+    y = g.op("MatMul", weights, np.float16([[1], [np.inf]]), exact=False)
+    case = Case(tuple(g.steps), ((y, (None, None)),), {})
+    [[wanted]] = case.expected()
+    assert np.isnan(wanted)
+    assert (case.compare(y, wanted, np.float16([[np.inf]]), False) is None) == may_be_infinite
+    assert all(case.compare(y, wanted, np.float16([[wrong]]), False) for wrong in (-np.inf, 1))

@@ -10,6 +10,7 @@ import marquet
 # Of the largest magnitude that an inexact value was computed from. Tensor cores keep about 14 bits of a sum of fp8.
 TOLERANCES = {"float64": 1e-9, "float32": 3e-5, "float16": 8e-3, "bfloat16": 6e-2, "float8_e4m3fn": 1e-3}
 TYPE_OF_PRECISION = {"model": "float32", "fp16": "float16", "bf16": "bfloat16"}
+SMALLEST_NORMALS = {"float64": 2.0**-1022, "float32": 2.0**-126, "float16": 2.0**-14, "bfloat16": 2.0**-126}
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Case:
     outputs: tuple  # Pairs of a Ref and an arrangement.
     other_sizes: dict  # Inputs' axes with one of these extents are symbolic, and a second run gives them the other.
     precision: str = "model"
+    keeps_faint_weights: bool | None = None  # If set, a softmax's weights that underflow are all kept or all zero.
 
     def live_steps(self):
         needed = {ref.number for ref, _ in self.outputs}
@@ -59,9 +61,17 @@ class Case:
         b, values = marquet.Builder(), {}
         for step in self.live_steps():
             values[step.result.number] = add_step(b, values, step, self.declared_shape(step))
+            if step.operator == "Softmax" and self.keeps_faint_weights is not None:
+                values[step.result.number] = self.settle_faint_weights(b, values, step)
         for number, (ref, arrangement) in enumerate(self.outputs):
             b.output(f"y{number}", values[ref.number], *arrangement)
         return b
+
+    def settle_faint_weights(self, b, values, step):
+        scores, weights = values[step.arguments[0].number], values[step.result.number]
+        least = SMALLEST_NORMALS[TYPE_OF_PRECISION[self.precision] if weights.dtype == "float32" else weights.dtype]
+        is_faint = b.op("And", b.op("Less", weights, least), b.op("Greater", scores, -np.inf))
+        return b.op("Where", is_faint, least * self.keeps_faint_weights, weights)
 
     def run(self, model, resized=False):
         """The outputs in order, or the message if the sizes or the indices are refused."""
@@ -98,6 +108,13 @@ class Case:
             types.add(TYPE_OF_PRECISION[self.precision])
         return max(TOLERANCES[name] for name in types) * max(magnitude(value) for value in floats)
 
+    def alternatives(self, ref, resized):
+        """An infinity times a weight that underflows is NaN or infinite, as the weight is rounded. Fused attention
+        divides by the sum last, so it cannot round as the reference does, and may give either."""
+        for keeps in (False, True):
+            case = replace(self, outputs=((ref, (None, None)),), keeps_faint_weights=keeps)
+            yield case.run(marquet.load(case.build(), device="reference"), resized)[0].astype(np.float64)
+
     def difference(self, expected, **options):
         """What a device gets wrong, or None."""
         try:
@@ -125,7 +142,11 @@ class Case:
             wanted, found = wanted.astype(np.float64), found.astype(np.float64)
             right = np.isclose(found, wanted, rtol=0, atol=least, equal_nan=True)
             if not ref.exact and not right.all():
-                right = np.isclose(found, wanted, rtol=0, atol=self.tolerance(ref, resized), equal_nan=True)
+                tolerance = self.tolerance(ref, resized)
+                right = np.isclose(found, wanted, rtol=0, atol=tolerance, equal_nan=True)
+                if (undecided := ~right & ~(np.isfinite(wanted) & np.isfinite(found))).any():
+                    for other in self.alternatives(ref, resized):
+                        right |= undecided & np.isclose(found, other, rtol=0, atol=tolerance, equal_nan=True)
         if right.all():
             return None
         first = tuple(np.argwhere(~right)[0].tolist())

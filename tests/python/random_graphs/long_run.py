@@ -6,14 +6,18 @@ import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
+import marquet
+
 from .generate import THEMES, generate
 from .shrink import find_fault
 
-BATCH = 250
+BATCH = 1000
 SECONDS_FOR_A_SEED = 300
 
 
 def check_seeds(seeds, arguments, deadline, pipe):
+    # An open engine keeps its driver's context, which is slow to make.
+    _engines = [marquet.Engine(device) for device in arguments.device]
     for seed in seeds:
         if time.time() > deadline:
             break
