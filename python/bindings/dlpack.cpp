@@ -60,10 +60,18 @@ nb::object capsule_of(nb::handle object, nb::handle stream) {
   }
 }
 
+// nanobind does not look at the version, which comes first. A capsule that is left unused calls its own deleter.
+void check_version(nb::handle capsule) {
+  constexpr const char* name = "dltensor_versioned";
+  if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return;
+  const uint32_t major = *static_cast<const uint32_t*>(PyCapsule_GetPointer(capsule.ptr(), name));
+  if (major != 1) throw Error("it has DLPack version " + std::to_string(major) + ", but only version 1 is taken");
+}
+
 template <class Tensor>
 Memory consume(nb::handle capsule, bool is_cuda, const Import& how) {
   Tensor tensor;
-  if (!nb::try_cast(capsule, tensor, false)) throw Error("it is read-only, or not a DLPack tensor of version 1");
+  if (!nb::try_cast(capsule, tensor, false)) throw Error("it is read-only, or not a DLPack tensor");
   const Layout layout{type_of_dlpack(tensor.dtype()), {tensor.shape_ptr(), tensor.shape_ptr() + tensor.ndim()}};
   void* data = const_cast<void*>(static_cast<const void*>(tensor.data()));
   const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
@@ -88,6 +96,7 @@ Memory from_dlpack(nb::handle object, const Import& how) {
   }
   // The producer makes the tensor safe to use on the stream that it is told of.
   const nb::object capsule = capsule_of(object, is_cuda ? nb::object(nb::int_(how.stream)) : nb::none());
+  check_version(capsule);
   return how.writes ? consume<nb::ndarray<>>(capsule, is_cuda, how)
                     : consume<nb::ndarray<nb::ro>>(capsule, is_cuda, how);
 }

@@ -55,10 +55,14 @@ bool is_private(const struct stat& status) {
   return status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
-bool make_private_folder(const fs::path& folder) {
-  mkdir(folder.c_str(), S_IRWXU);
+bool is_private_folder(const fs::path& folder) {
   struct stat status {};
   return lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && is_private(status);
+}
+
+bool make_private_folder(const fs::path& folder) {
+  mkdir(folder.c_str(), S_IRWXU);
+  return is_private_folder(folder);
 }
 
 // Files that a killed process left half-written age out like any other.
@@ -106,8 +110,9 @@ std::optional<std::string> DiskCache::find(std::string_view key) const {
 }
 
 std::optional<std::string> DiskCache::read(std::string_view key) const {
-  if (folder_.empty()) return {};
-  const int descriptor = open(entry_path(folder_, key).c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+  const fs::path path = entry_path(folder_, key);
+  if (!is_private_folder(folder_) || !is_private_folder(path.parent_path())) return {};
+  const int descriptor = open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
   const File file(fdopen(descriptor, "rb"), std::fclose);
   struct stat status {};
   if (!file || fstat(descriptor, &status) != 0 || !is_private(status)) return {};

@@ -21,7 +21,7 @@ Type type_of_code(int64_t code) {
   require(code != 8, "strings are not supported: Marquet computes on numbers only");
   require(code != 14 && code != 15, "complex numbers are not supported; hold the two parts on an axis of size 2");
   const Code* found = std::ranges::find(codes, code, &Code::number);
-  require(found != std::end(codes), "element type {} is not one that ONNX defines", code);
+  require(found != std::end(codes), "element type {} of ONNX is unknown or not supported", code);
   return found->type;
 }
 

@@ -110,9 +110,11 @@ TEST_F(DiskCacheTest, IsPrivateAndTrustsNothingThatOthersCanWrite) {
   const fs::path entry = files().at(0);
   for (const fs::path& path : {entry, entry.parent_path(), entry.parent_path().parent_path()}) {
     EXPECT_EQ(fs::status(path).permissions() & (fs::perms::group_all | fs::perms::others_all), fs::perms::none);
+    fs::permissions(path, fs::perms::others_write, fs::perm_options::add);
+    EXPECT_EQ(cache.find("key"), std::nullopt);
+    fs::permissions(path, fs::perms::others_write, fs::perm_options::remove);
+    EXPECT_EQ(cache.find("key"), "value");
   }
-  fs::permissions(entry, fs::perms::others_write, fs::perm_options::add);
-  EXPECT_EQ(cache.find("key"), std::nullopt);
 }
 
 TEST_F(DiskCacheTest, StaysWithinItsCapacity) {

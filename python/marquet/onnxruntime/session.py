@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from marquet._native import Engine, Error, Memory, Port
+from marquet._native import Engine, Error, Memory, Port, replace_file
 from marquet.model import Options, compile, load
 from marquet.onnxruntime.options import PROVIDERS, Providers, RunOptions, SessionOptions, device_for
 from marquet.onnxruntime.values import IOBinding, OrtValue, type_text, unwrap
@@ -128,7 +128,7 @@ class InferenceSession:
         if inputs is None:
             return ""
         path = Path(f"{self._settings.profile_file_prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}.json")
-        path.write_text(json.dumps(self.model.profile(inputs)["traceEvents"]))
+        replace_file(str(path), json.dumps(self.model.profile(inputs)["traceEvents"]).encode())
         return str(path)
 
     def disable_fallback(self) -> None:

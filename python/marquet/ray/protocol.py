@@ -33,7 +33,8 @@ def describe(ports: Sequence[Port]) -> list[dict[str, Any]]:
     for port in ports:
         if port.is_sequence or port.dtype not in DATATYPES:
             raise Error(f'the protocol cannot carry "{port.name}"; it has tensors of {", ".join(DTYPES)}')
-        shape = [extent if isinstance(extent, int) else -1 for extent in port.shape or []]
+        # The protocol has no word for an unknown rank, but [] would mean a scalar.
+        shape = [-1] if port.shape is None else [extent if isinstance(extent, int) else -1 for extent in port.shape]
         described.append({"name": port.name, "datatype": DATATYPES[port.dtype], "shape": shape})
     return described
 

@@ -1,6 +1,5 @@
 #include "backends/cuda/compiler.hpp"
 
-#include <array>
 #include <memory>
 
 #include "base/error.hpp"
@@ -68,14 +67,14 @@ const std::string& compiler_version() { return nvrtc().version; }
 std::string compile_to_cubin(const std::string& source, int architecture, const DiskCache& cache) {
   const std::string target = fmt::format("-arch=sm_{}{}", architecture, architecture == 90 ? "a" : "");
   // Leaving out the built-in headers that kernels do not use saves most of the time for a small one.
-  const std::array options{target.c_str(), "-std=c++17", "-default-device", "--minimal"};
-  const std::string key = fmt::format("{} {}\n{}", compiler_version(), target, source);
+  const std::vector<const char*> options{target.c_str(), "-std=c++17", "-default-device", "--minimal"};
+  const std::string key = fmt::format("{} {}\n{}", compiler_version(), options, source);
   if (std::optional<std::string> known = cache.find(key)) return std::move(*known);
 
   void* program = nullptr;
   require(nvrtc().create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr) == 0, "NVRTC is out of memory");
   const std::unique_ptr<void*, int (*)(void**)> owner(&program, nvrtc().destroy);
-  if (nvrtc().compile(program, options.size(), options.data()) != 0) {
+  if (nvrtc().compile(program, static_cast<int>(options.size()), options.data()) != 0) {
     fail("a CUDA kernel does not compile:\n{}", read(program, nvrtc().log_size, nvrtc().log).c_str());
   }
   std::string cubin = read(program, nvrtc().cubin_size, nvrtc().cubin);

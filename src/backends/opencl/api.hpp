@@ -15,9 +15,9 @@ namespace marquet::core::opencl {
   X(BuildProgram) X(CreateBuffer) X(CreateCommandQueue) X(CreateContext) X(CreateKernel) X(CreateProgramWithBinary) \
   X(CreateProgramWithSource) X(EnqueueFillBuffer) X(EnqueueMapBuffer) X(EnqueueNDRangeKernel) X(EnqueueReadBuffer) \
   X(EnqueueUnmapMemObject) X(EnqueueWriteBuffer) X(Finish) X(GetCommandQueueInfo) X(GetDeviceIDs) X(GetDeviceInfo) \
-  X(GetEventProfilingInfo) X(GetKernelWorkGroupInfo) X(GetMemObjectInfo) X(GetPlatformIDs) X(GetProgramBuildInfo) \
-  X(GetProgramInfo) X(ReleaseCommandQueue) X(ReleaseContext) X(ReleaseEvent) X(ReleaseKernel) X(ReleaseMemObject) \
-  X(ReleaseProgram) X(RetainContext) X(SetKernelArg)
+  X(GetEventProfilingInfo) X(GetKernelWorkGroupInfo) X(GetMemObjectInfo) X(GetPlatformIDs) X(GetPlatformInfo) \
+  X(GetProgramBuildInfo) X(GetProgramInfo) X(ReleaseCommandQueue) X(ReleaseContext) X(ReleaseEvent) \
+  X(ReleaseKernel) X(ReleaseMemObject) X(ReleaseProgram) X(RetainContext) X(SetKernelArg)
 // clang-format on
 
 // The loader's functions, without their prefix.

@@ -65,6 +65,10 @@ Context::Context(Owned<cl_context> context, cl_device_id device)
     options_ += " -cl-fp32-correctly-rounded-divide-sqrt";
   }
   identity_ = options_;
+  for (const cl_platform_info name : {CL_PLATFORM_NAME, CL_PLATFORM_VERSION}) {
+    auto* const platform = property<cl_platform_id>(device, CL_DEVICE_PLATFORM);
+    identity_ += "\n" + query<std::string>(api().GetPlatformInfo, platform, name);
+  }
   for (const cl_device_info name : {CL_DEVICE_VENDOR, CL_DEVICE_NAME, CL_DEVICE_VERSION, CL_DRIVER_VERSION}) {
     identity_ += "\n" + property<std::string>(device, name);
   }
