@@ -9,6 +9,9 @@
 namespace marquet::core {
 namespace {
 
+// Each reader of a value is compared with every family, so their number must not grow with the graph.
+constexpr size_t most_families = 16;
+
 // The values in which siblings may differ: the weights, the constants of the epilogue, and last the output.
 // Empty if the node cannot be merged.
 std::vector<int> own_values(const Graph& graph, const Node& node, const std::vector<std::vector<int>>& readers) {
@@ -93,6 +96,7 @@ void merge(Graph& graph, const std::vector<Sibling>& family, const std::vector<s
   weights.formula = widen(weights.formula, weights.shape, 1, outputs, stacked);
   node.epilogue = widen(node.epilogue, node.domain, node.domain.size() - 1, outputs, stacked);
 
+  std::vector<int> origins;
   for (int64_t n = 0; n < std::ssize(family); ++n) {
     const int output = family[n].values.back();
     const Value& value = graph.values[output];
@@ -103,8 +107,9 @@ void merge(Graph& graph, const std::vector<Sibling>& family, const std::vector<s
       for (Formula* formula : graph.nodes[reader].formulas())
         inline_loads(graph, *formula, [&](int source) { return source == output ? &part : nullptr; });
     }
-    if (n > 0) add_origins(node, graph.nodes[family[n].node].origins);
+    std::ranges::copy(graph.nodes[family[n].node].origins, std::back_inserter(origins));
   }
+  add_origins(node, origins);
 }
 
 }  // namespace
@@ -123,6 +128,7 @@ void merge_siblings(Graph& graph, const Target& target) {
       if (sibling.values.empty()) continue;
       const auto family =
           std::ranges::find_if(families, [&](const auto& members) { return are_alike(graph, members[0], sibling); });
+      if (family == families.end() && families.size() == most_families) continue;
       (family == families.end() ? families.emplace_back() : *family).push_back(std::move(sibling));
     }
     for (const std::vector<Sibling>& family : families) {

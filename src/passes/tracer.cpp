@@ -11,7 +11,9 @@ const Node* Tracer::producer(Scalar value) const {
 }
 
 Scalar Tracer::origin(Scalar value) {
-  while (true) {
+  // Patterns are shallow. Without a limit, each gather in a chain would be followed to the first.
+  constexpr int deepest = 16;
+  for (int depth = 0; depth < deepest; ++depth) {
     const Instruction step = (*this)[value];
     if (step.op == Op::round_f16 || step.op == Op::round_bf16) {
       value = {*this, step.arguments[0]};
@@ -22,6 +24,7 @@ Scalar Tracer::origin(Scalar value) {
     if (!definition) return value;
     value = splice(definition->formula, &step.index)[0];
   }
+  return value;
 }
 
 bool Tracer::same(Scalar left, Scalar right) {

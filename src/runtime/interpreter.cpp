@@ -108,14 +108,6 @@ const std::vector<KeptPorts>& Interpreter::kept() const { return state_->kept; }
 size_t Interpreter::required_inputs() const { return state_->required_inputs; }
 const std::vector<onnx::Port>& Interpreter::outputs() const { return state_->outputs; }
 
-size_t Interpreter::input_number(std::string_view name) const {
-  return with_context(label(), [&] { return port_number(inputs(), "input", name); });
-}
-
-size_t Interpreter::output_number(std::string_view name) const {
-  return with_context(label(), [&] { return port_number(outputs(), "output", name); });
-}
-
 void Interpreter::run(std::span<const Datum> inputs, std::span<Datum> outputs, const RunOptions& options) const {
   with_context(label(), [&] { state_->run(inputs, outputs, options); });
 }

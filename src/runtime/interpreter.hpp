@@ -73,9 +73,6 @@ class Interpreter {
   const std::vector<onnx::Port>& outputs() const;
   // Pass what a run gave for such an output to the next run, once, and to nothing else: it may grow in place.
   const std::vector<KeptPorts>& kept() const;
-  // Both throw, listing the names that would work.
-  size_t input_number(std::string_view name) const;
-  size_t output_number(std::string_view name) const;
 
   // Takes one datum for each port. An input left empty takes its default. An output that holds a tensor on entry is
   // written there, and must have the right type and shape; the others are set to new memory.

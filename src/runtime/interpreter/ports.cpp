@@ -45,8 +45,6 @@ void make_private(DeviceArray& tensor, const std::shared_ptr<Device>& device) {
   tensor = tensor.copy_to(device);
 }
 
-}  // namespace
-
 size_t port_number(const std::vector<onnx::Port>& ports, std::string_view role, std::string_view name) {
   const auto found = std::ranges::find(ports, name, &onnx::Port::name);
   if (found != ports.end()) return found - ports.begin();
@@ -54,6 +52,8 @@ size_t port_number(const std::vector<onnx::Port>& ports, std::string_view role, 
   for (const onnx::Port& port : ports) names += fmt::format("{}\"{}\"", names.empty() ? "" : ", ", port.name);
   fail("there is no {} named \"{}\"; the model has {}", role, name, names.empty() ? "none" : names);
 }
+
+}  // namespace
 
 void fix_input(onnx::Graph& graph, std::string_view name, const Integers& shape) {
   onnx::Port& port = graph.inputs[port_number(graph.inputs, "input", name)];

@@ -8,8 +8,6 @@ namespace marquet::core::interpreter {
 void fix_input(onnx::Graph& graph, std::string_view name, const Integers& shape);
 // Puts inputs that have a default last, and fixes the extents that the options give.
 void settle_inputs(onnx::Graph& graph, const InterpreterOptions& options);
-// Throws, listing the names that would work.
-size_t port_number(const std::vector<onnx::Port>& ports, std::string_view role, std::string_view name);
 
 // The ports that a model's metadata names as kept.
 std::vector<KeptPorts> kept_ports(const onnx::Model& model);

@@ -37,10 +37,13 @@ void plan_rooms(Segment& segment, Graph& graph, const std::vector<Slot>& slots, 
   Signature& signature = segment.signature;
   const std::vector<int> writers = graph.writers();
   for (const Signature::Read& read : signature.reads) {
-    const int port = static_cast<int>(std::ranges::find(signature.ports, read.first) - signature.ports.begin());
-    if (read.kind != Kind::tensor || port == std::ssize(signature.ports)) continue;
+    if (read.kind != Kind::tensor) continue;
     const Held& tensor = std::get<Held>(environment[read.slot]);
-    const int input = graph.inputs[port], kept = slots[read.slot].kept_output;
+    const int kept = slots[read.slot].kept_output;
+    if (kept < 0 && tensor.room.axis < 0) continue;
+    const int port = static_cast<int>(std::ranges::find(signature.ports, read.first) - signature.ports.begin());
+    if (port == std::ssize(signature.ports)) continue;
+    const int input = graph.inputs[port];
     const auto output = std::ranges::find(segment.outputs, kept, &Segment::Output::model_output);
 
     Signature::Roomy roomy{port, tensor.room.axis};

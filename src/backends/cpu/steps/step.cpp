@@ -1,16 +1,20 @@
 #include "backends/cpu/steps/step.hpp"
 
 #include <numeric>
+#include <utility>
 
 #include "ir/loops.hpp"
 
 namespace marquet::core::cpu {
 
 bool Loading::is_constant(const Operand& operand) const {
-  Kernel everything;
-  everything.arguments.resize(plan.buffers.size());
-  std::iota(everything.arguments.begin(), everything.arguments.end(), 0);
-  return plan.is_constant(everything, operand);
+  // The plan expects loads to name a kernel's arguments, where these name buffers.
+  Kernel kernel;
+  Operand renamed = operand;
+  for (Instruction& step : renamed.formula.code) {
+    if (step.op == Op::load) kernel.arguments.push_back(std::exchange(step.source, kernel.arguments.size()));
+  }
+  return plan.is_constant(kernel, renamed);
 }
 
 Step make_step(std::span<const Node> nodes, const Loading& loading) {
