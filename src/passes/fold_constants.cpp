@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 
 #include "ir/evaluate.hpp"
 #include "passes/passes.hpp"
@@ -23,29 +22,6 @@ bool is_worth_folding(const Graph& graph, const Node& node) {
   }
   // A large broadcast, or weights being widened, is better computed where it is read.
   return !node.as<Map>() || written_bytes <= read_bytes + (1 << 20);
-}
-
-// Zero points need the sums of all of a model's 8-bit weights, which the plain evaluator would take seconds over.
-std::optional<Array> sum_bytes(const Graph& graph, const Node& node) {
-  const auto* reduce = node.as<Reduce>();
-  if (!reduce || reduce->folds != std::vector{Op::add} || node.epilogue.code.size() != 2) return {};
-  const std::vector<Instruction>& code = reduce->input.formula.code;
-  const Instruction& store = node.epilogue.code[1];
-  if (code.size() != 2 || code[0].op != Op::load || size_of(code[0].type) != 1 || code[1].op != Op::cast ||
-      code[1].type != i32 || node.epilogue.code[0].op != Op::result || store.index != axes_of(node.domain)) {
-    return {};
-  }
-  const Array& stored = *graph.values[code[0].source].constant;
-  const auto view_of = [&](int) { return HostView{stored.type, stored.shape, stored.data.get()}; };
-  const Array bytes = evaluate({reduce->input.shape, {{code[0]}, {0}}}, code[0].type, view_of, {});
-  const Array sums = Array::allocate(i32, evaluate(node.domain, {}));
-  const int64_t rows = sums.size(), length = bytes.size() / rows;
-  for (int64_t row = 0; row < rows; ++row) {
-    const auto total = [&](const auto* first) { return std::accumulate(first, first + length, uint32_t{0}); };
-    sums.as<uint32_t>()[row] =
-        bytes.type == i8 ? total(bytes.as<int8_t>() + row * length) : total(bytes.as<uint8_t>() + row * length);
-  }
-  return sums;
 }
 
 bool is_uniform(const Array& array) {
@@ -87,9 +63,8 @@ void fold_constants(Graph& graph, const Target& /*target*/) {
       inline_loads(graph, *formula, [&](int value) { return postponed[value] ? &*postponed[value] : nullptr; });
     }
     if (is_worth_folding(graph, whole)) {
-      const std::optional<Array> sums = sum_bytes(graph, whole);
       const std::vector<Array> arrays =
-          sums ? std::vector{*sums} : evaluate(graph, whole, [&](int value) { return *graph.values[value].constant; });
+          evaluate(graph, whole, [&](int value) { return *graph.values[value].constant; });
       for (size_t n = 0; n < arrays.size(); ++n) graph.values[node.writes()[n]].constant = arrays[n];
       continue;
     }

@@ -7,6 +7,11 @@
 namespace marquet::core {
 namespace {
 
+// The first and the last kernel that use a buffer.
+struct Life {
+  int first = INT32_MAX, last = -1;
+};
+
 // The free stretches of an arena.
 class Gaps {
  public:
@@ -33,12 +38,10 @@ class Gaps {
 
 }  // namespace
 
-Arena pack_arena(const Plan& plan, std::span<const int64_t> symbols, std::span<const Steps> steps) {
-  std::vector<Steps> lives(plan.buffers.size(), {INT32_MAX, -1});
+Arena pack_arena(const Plan& plan, std::span<const int64_t> symbols) {
+  std::vector<Life> lives(plan.buffers.size());
   for (int n = 0; n < std::ssize(plan.kernels); ++n) {
-    const Steps running = steps.empty() ? Steps{n, n} : steps[n];
-    for (const int buffer : plan.kernels[n].arguments)
-      lives[buffer] = {std::min(lives[buffer].first, running.first), std::max(lives[buffer].last, running.last)};
+    for (const int buffer : plan.kernels[n].arguments) lives[buffer] = {std::min(lives[buffer].first, n), n};
   }
   std::vector<int> order;
   for (int buffer = 0; buffer < std::ssize(lives); ++buffer) {
@@ -47,7 +50,7 @@ Arena pack_arena(const Plan& plan, std::span<const int64_t> symbols, std::span<c
   std::ranges::stable_sort(order, {}, [&](int buffer) { return lives[buffer].first; });
 
   Gaps gaps;
-  std::multimap<int, std::pair<int64_t, int64_t>> alive;  // By last step: the start and the end.
+  std::multimap<int, std::pair<int64_t, int64_t>> alive;  // By last kernel: the start and the end.
   Arena arena{Integers(plan.buffers.size(), -1)};
   for (const int buffer : order) {
     for (; !alive.empty() && alive.begin()->first < lives[buffer].first; alive.erase(alive.begin())) {

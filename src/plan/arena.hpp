@@ -10,12 +10,7 @@ struct Arena {
   int64_t bytes = 0;
 };
 
-// The steps during which a kernel may be running. Buffers share memory only if their steps do not meet.
-struct Steps {
-  int first, last;
-};
-
-// Packs by lifetime. With no `steps`, kernel n runs alone at step n.
-Arena pack_arena(const Plan& plan, std::span<const int64_t> symbols, std::span<const Steps> steps = {});
+// Buffers share memory only if the last kernel that uses one comes before the first that uses the other.
+Arena pack_arena(const Plan& plan, std::span<const int64_t> symbols);
 
 }  // namespace marquet::core

@@ -18,7 +18,6 @@ class Launcher {
 
   // The most threads that a group of this kernel can have, which may be fewer than the device's limit.
   int most_threads(cl_device_id device) const;
-  const std::vector<int>& buffers() const { return launch_->buffers; }
   // `memory` is by buffer of the plan.
   void bind(std::span<const Memory> memory, cl_mem status, std::span<const int64_t> symbols);
   void enqueue(cl_command_queue queue, Owned<cl_event>* event = nullptr) const;
