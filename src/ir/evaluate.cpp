@@ -73,14 +73,16 @@ class AnchorEvaluator {
 
   Results operator()(const Normalize& normalize) {
     Column values = column(normalize.input);
-    const int64_t length = element_count(std::span(domain_).last(normalize.row_axes));
-    for (int64_t first = 0; first < points_; first += length)
+    const Integers shape = extents(normalize.input);
+    const int64_t length = element_count(std::span(shape).last(normalize.row_axes));
+    for (int64_t first = 0; first < std::ssize(values); first += length)
       normalize_row(normalize.kind, normalize.epsilon, {&values[first], size_t(length)});
     return {std::move(values)};
   }
 
   Results operator()(const Contraction& contraction) {
-    Column input = column(contraction.input), weights = column(contraction.weights);
+    const Results normalized = contraction.normalize ? (*this)(*contraction.normalize) : Results();
+    Column input = column(contraction.input, normalized), weights = column(contraction.weights);
     if (contraction.multiply == f8e4m3fn) {
       std::ranges::for_each(input, decode_fp8);
       std::ranges::for_each(weights, decode_fp8);
@@ -174,14 +176,17 @@ class AnchorEvaluator {
   // The sums of quantized weights are folded at load, where the general way would take seconds.
   std::optional<Column> sums_of_bytes(const Reduce& reduce, int64_t folded) const {
     const std::vector<Instruction>& steps = reduce.input.formula.code;
-    if (reduce.folds != std::vector{Op::add} || steps.size() != 2 || steps[0].op != Op::load || steps[0].type != i8 ||
-        steps[1].op != Op::cast || steps[1].type != i32) {
+    if (reduce.folds != std::vector{Op::add} || steps.size() != 2 || steps[0].op != Op::load ||
+        size_of(steps[0].type) != 1 || steps[1].op != Op::cast || steps[1].type != i32) {
       return {};
     }
-    const Array bytes = evaluate({reduce.input.shape, {{steps[0]}, {0}}}, i8, context_.view_of, context_.symbols);
+    const Array bytes =
+        evaluate({reduce.input.shape, {{steps[0]}, {0}}}, steps[0].type, context_.view_of, context_.symbols);
+    const auto total = [&](const auto* first) { return std::accumulate(first, first + folded, int64_t{0}); };
     Column sums;
-    for (const int8_t* row = bytes.as<int8_t>(); std::ssize(sums) < points_; row += folded) {
-      sums.push_back({.integer = std::accumulate(row, row + folded, int64_t{0})});
+    for (int64_t start = 0; start < bytes.size(); start += folded) {
+      sums.push_back(
+          {.integer = bytes.type == i8 ? total(bytes.as<int8_t>() + start) : total(bytes.as<uint8_t>() + start)});
     }
     return sums;
   }

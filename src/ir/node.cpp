@@ -17,7 +17,10 @@ void add_once(std::vector<int>& list, int source) {
 std::vector<Operand*> Node::operands() {
   if (auto* reduce = as<Reduce>()) return {&reduce->input};
   if (auto* normalize = as<Normalize>()) return {&normalize->input};
-  if (auto* contraction = as<Contraction>()) return {&contraction->input, &contraction->weights};
+  if (auto* contraction = as<Contraction>()) {
+    if (!contraction->normalize) return {&contraction->input, &contraction->weights};
+    return {&contraction->input, &contraction->weights, &contraction->normalize->input};
+  }
   if (auto* attention = as<Attention>())
     return {&attention->query, &attention->key, &attention->value, &attention->score};
   if (auto* scan = as<Scan>()) return {&scan->input};

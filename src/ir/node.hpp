@@ -54,6 +54,8 @@ struct Contraction {
   Integers strides = {}, dilations = {};
   // If f16 or bf16, f32 operands may be rounded to it. If f8e4m3fn, the operands are its codes. Sums stay in f32.
   Type multiply = f32;
+  // If set, the input's formula takes this anchor's result. Only a pass sets it, for a target that asks for that.
+  std::optional<Normalize> normalize = {};
 
   int spatial_rank() const { return static_cast<int>(strides.size()); }
   Type result_type() const { return multiply == f8e4m3fn ? f32 : size_of(input.type()) == 1 ? i32 : input.type(); }
@@ -88,7 +90,8 @@ struct Sort {
 // A map that updates part of its output, which starts as a copy of `base`, and may read it. Points run in order
 // along the last axis of the domain; points that differ on another axis touch different elements.
 struct Update {
-  int base;  // The plan places it in the output's memory, so a back end ignores this.
+  int base;                 // The plan places it in the output's memory, so a back end ignores this.
+  bool ends_early = false;  // Whether a point that stores nothing is followed only by others that do not.
   bool operator==(const Update&) const = default;
 };
 

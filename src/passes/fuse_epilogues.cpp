@@ -14,24 +14,52 @@ const Instruction* store_of(const Node& node, int value) {
   return found == node.epilogue.code.end() ? nullptr : &*found;
 }
 
-// The point of `map` that reads what a point of `producer` stores, if the two pair off exactly.
-std::optional<Index> matching_point(const Graph& graph, const Node& producer, const Node& map) {
-  std::optional<Index> match;
+// The point of a map that reads what a point of its producer stores, and the conditions for there to be one.
+struct Match {
+  Index point;
+  Guards guards = {};
+  bool operator==(const Match&) const = default;
+};
+
+std::optional<Match> match_whole(const Node& map, const Instruction& load, const Instruction& store,
+                                 const Shape& shape) {
+  std::optional<Index> point = invert(map.domain, load.index, shape);
+  if (!point) return {};
+  for (Expr& position : *point) position = substitute(position, store.index);
+  return Match{*point};
+}
+
+// For a map that reads one stretch of the value, such as the keys among a decoder's projections.
+std::optional<Match> match_part(const Node& map, const Instruction& load, const Instruction& store,
+                                const Shape& shape) {
+  const Expr read = flatten(load.index, shape), count = product(map.domain);
+  if (read.uses_data()) return {};
+  const Expr start = substitute(read, Index(map.domain.size())), offset = flatten(store.index, shape) - start;
+  std::optional<Index> point = invert(map.domain, {read - start}, {count});
+  if (!point) return {};
+  for (Expr& position : *point) position = substitute(position, {&offset, 1});
+  return Match{*point, {{offset, count}}};
+}
+
+std::optional<Match> find_match(const Graph& graph, const Target& target, const Node& producer, const Node& map) {
+  std::optional<Match> found;
   for (const Instruction& load : map.epilogue.code) {
     const Instruction* store = load.op == Op::load ? store_of(producer, load.source) : nullptr;
     if (!store) continue;
     if (!load.guards.empty() || !store->guards.empty()) return {};
-    std::optional<Index> point = invert(map.domain, load.index, graph.values[load.source].shape);
-    if (!point) return {};
-    for (Expr& position : *point) position = substitute(position, store->index);
-    if (match && *match != *point) return {};
-    match = point;
+    const Shape& shape = graph.values[load.source].shape;
+    std::optional<Match> match = match_whole(map, load, *store, shape);
+    // All points pay for the work of a part, which is cheaper than a launch only if they are few.
+    if (!match && target.merges_siblings && is_product_of_one_row(producer))
+      match = match_part(map, load, *store, shape);
+    if (!match || (found && *found != *match)) return {};
+    found = match;
   }
-  return match;
+  return found;
 }
 
 // `is_last_reader` tells which of the producer's values need not be stored any more.
-void append(const Graph& graph, Node& producer, const Node& map, const Index& point,
+void append(const Graph& graph, Node& producer, const Node& map, const Match& match,
             const std::function<bool(int)>& is_last_reader) {
   FormulaWriter writer;
   std::map<int, Scalar> stored;
@@ -41,7 +69,7 @@ void append(const Graph& graph, Node& producer, const Node& map, const Index& po
     stored.emplace(step.source, value);
     return is_last_reader(step.source) ? std::optional(value) : std::nullopt;
   });
-  writer.splice(map.epilogue, &point, {}, [&](const Instruction& step) -> std::optional<Scalar> {
+  writer.splice(map.epilogue, &match.point, match.guards, [&](const Instruction& step) -> std::optional<Scalar> {
     if (step.op != Op::load || !stored.contains(step.source)) return {};
     return as_stored(graph, stored.at(step.source), step.source);
   });
@@ -51,7 +79,7 @@ void append(const Graph& graph, Node& producer, const Node& map, const Index& po
 
 }  // namespace
 
-void fuse_epilogues(Graph& graph, const Target& /*target*/) {
+void fuse_epilogues(Graph& graph, const Target& target) {
   std::vector<int> writers = graph.writers(), reader_counts;
   for (const std::vector<int>& readers : graph.readers()) reader_counts.push_back(static_cast<int>(readers.size()));
 
@@ -68,17 +96,17 @@ void fuse_epilogues(Graph& graph, const Target& /*target*/) {
     }
     keys.emplace_back(!node.as<Map>() ? n : last < 0 ? -1 : keys[last].first, n);
 
-    std::optional<Index> point;
+    std::optional<Match> match;
     if (node.as<Map>() && last >= 0 && !graph.nodes[last].as<Update>() &&
         graph.nodes[last].epilogue.code.size() + node.epilogue.code.size() <= longest_formula) {
-      point = matching_point(graph, graph.nodes[last], node);
+      match = find_match(graph, target, graph.nodes[last], node);
     }
-    if (!point) {
+    if (!match) {
       order.push_back(n);
       continue;
     }
     for (const int value : reads) reader_counts[value] -= writers[value] == last ? 1 : 0;
-    append(graph, graph.nodes[last], node, *point,
+    append(graph, graph.nodes[last], node, *match,
            [&](int value) { return reader_counts[value] == 0 && !graph.values[value].arrangement; });
     for (const int value : node.writes()) writers[value] = last;
   }

@@ -51,6 +51,7 @@ void lower_precision(Graph& graph, const Target& target, Type precision) {
       Type& multiply = contraction ? contraction->multiply : attention->multiply;
       if (multiply == f32) multiply = precision;
       for (const Operand* operand : node.operands()) {
+        if (contraction && contraction->normalize && operand == &contraction->normalize->input) continue;
         if (const Instruction* load = operand->formula.only_load()) narrow(load->source);
       }
     }

@@ -37,10 +37,18 @@ void recognize_attention(Graph& graph, const Target& target);
 void merge_siblings(Graph& graph, const Target& target);
 // Moves the maps that found no producer into the operands that read them.
 void fuse_prologues(Graph& graph, const Target& target);
+// Lets a product of one row normalise that row itself.
+void fuse_normalizations(Graph& graph, const Target& target);
 // Gives a convolution with very few outputs one for each tap as well, and then adds them up with their shifts.
 void spread_taps(Graph& graph, const Target& target);
 // Gives a long reduction with few results enough independent work, as partial results and a second reduction.
 void split_reductions(Graph& graph, const Target& target);
+// Likewise for a long scan.
+void split_scans(Graph& graph, const Target& target);
+// Lets the points of a long update run side by side, unless they touch the same element.
+void sort_updates(Graph& graph, const Target& target);
+// Turns a long sort into sorts of short runs, and merges.
+void split_sorts(Graph& graph, const Target& target);
 
 // Lets contractions multiply in f16 or bf16, and marks the values between them to be stored so.
 void lower_precision(Graph& graph, const Target& target, Type precision);

@@ -7,13 +7,6 @@
 namespace marquet::core {
 namespace {
 
-// Whether an access walks its value in the same row-major order as its loop nest.
-bool is_in_order(const Graph& graph, const Instruction& access, const Shape& loops) {
-  const Shape& shape = graph.values[access.source].shape;
-  return access.guards.empty() && product(shape) == product(loops) &&
-         flatten(access.index, shape) == flatten(axes_of(loops), loops);
-}
-
 // What a softmax's epilogue does to its result, roundings aside.
 enum class Afterwards : uint8_t { nothing, zeroes_nan, other };
 
@@ -70,16 +63,10 @@ void recognize_attention(Graph& graph, const Target& target) {
     const Contraction& match = *first->as<Contraction>();
     if (!fits(match.input.shape[2]) || !fits(node.domain[2])) continue;
 
-    FormulaWriter writer;
-    std::optional<Scalar> score;
-    writer.splice(first->epilogue, nullptr, {}, [&](const Instruction& step) {
-      if (step.op == Op::store) score = as_stored(graph, {writer, step.arguments[0]}, step.source);
-      return score;
-    });
     node.anchor = Attention{match.input,
                             match.weights,
                             mix.weights,
-                            {first->domain, writer.finish(*score)},
+                            {first->domain, stored_value(graph, first->epilogue, nullptr)},
                             classify(middle->epilogue) == Afterwards::zeroes_nan,
                             match.multiply == mix.multiply ? mix.multiply : f32};
     add_origins(node, first->origins);

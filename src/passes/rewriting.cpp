@@ -52,6 +52,34 @@ const Instruction* only_store(const Node& node) {
                                                                                   : nullptr;
 }
 
+Formula stored_value(const Graph& graph, const Formula& epilogue, const Index* point) {
+  FormulaWriter writer;
+  std::optional<Scalar> stored;
+  writer.splice(epilogue, point, {}, [&](const Instruction& step) {
+    if (step.op == Op::store) stored = as_stored(graph, {writer, step.arguments[0]}, step.source);
+    return stored;
+  });
+  return writer.finish(*stored);
+}
+
+Formula guarded_terms(const Formula& terms, const Index& point, const Guards& guards, const std::vector<Op>& folds) {
+  FormulaWriter writer;
+  std::vector<Scalar> results = writer.splice(terms, &point, guards);
+  for (size_t n = 0; n < results.size(); ++n)
+    results[n] = select(writer.inside(guards), results[n], writer.add(identity_of(folds[n], results[n].type())));
+  return writer.finish(results);
+}
+
+bool is_in_order(const Graph& graph, const Instruction& access, const Shape& loops) {
+  const Shape& shape = graph.values[access.source].shape;
+  return access.guards.empty() && product(shape) == product(loops) &&
+         flatten(access.index, shape) == flatten(axes_of(loops), loops);
+}
+
+bool is_product_of_one_row(const Node& node) {
+  return node.as<Contraction>() && node.domain.size() == 3 && node.domain[0] == 1 && node.domain[1] == 1;
+}
+
 Node map_node(const Operand& operand, int value, std::vector<int> origins) {
   FormulaWriter writer;
   writer.store(value, axes_of(operand.shape), writer.splice(operand.formula, nullptr)[0]);

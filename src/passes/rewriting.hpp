@@ -23,6 +23,14 @@ std::optional<Operand> inlinable(const Graph& graph, const Node& node);
 int identical_value(const Graph& graph, const Operand& operand);
 // The only store of an epilogue, or null.
 const Instruction* only_store(const Node& node);
+// What an epilogue with one store leaves in memory, as an operand's formula: at `point`, or where it is if that is
+// null.
+Formula stored_value(const Graph& graph, const Formula& epilogue, const Index* point);
+// The terms of some folds at `point`, and the folds' identities where the guards fail.
+Formula guarded_terms(const Formula& terms, const Index& point, const Guards& guards, const std::vector<Op>& folds);
+// Whether an access walks its value in the same row-major order as its loop nest.
+bool is_in_order(const Graph& graph, const Instruction& access, const Shape& loops);
+bool is_product_of_one_row(const Node& node);
 // The map that stores `operand` in `value`.
 Node map_node(const Operand& operand, int value, std::vector<int> origins);
 void add_origins(Node& node, const std::vector<int>& origins);

@@ -29,17 +29,16 @@ void split_reductions(Graph& graph, const Target& target) {
     const Index original = joined(part_of(at, 0, rank), unflatten(position, window));
     const Guards inside{{position, product(window)}};
 
-    FormulaWriter terms, stores, loads;
-    std::vector<Scalar> folded = terms.splice(reduce->input.formula, &original, inside), partials;
-    for (int n = 0; n < std::ssize(folded); ++n) {
-      const Type type = folded[n].type();
-      folded[n] = select(terms.inside(inside), folded[n], terms.add(identity_of(reduce->folds[n], type)));
+    const Operand terms{loops, guarded_terms(reduce->input.formula, original, inside, reduce->folds)};
+    FormulaWriter stores, loads;
+    std::vector<Scalar> partials;
+    for (int n = 0; n < std::ssize(reduce->folds); ++n) {
+      const Type type = terms.formula.result(n).type;
       const int partial = graph.add_value({type, partial_shape});
       stores.store(partial, axes_of(partial_shape), stores.result(n, type));
       partials.push_back(loads.load(partial, type, axes_of(partial_shape)));
     }
-    nodes.push_back(
-        {Reduce{{loops, terms.finish(folded)}, reduce->folds}, partial_shape, stores.finish(), node.origins});
+    nodes.push_back({Reduce{terms, reduce->folds}, partial_shape, stores.finish(), node.origins});
     reduce->input = {partial_shape, loads.finish(partials)};
     nodes.push_back(std::move(node));
   }

@@ -63,7 +63,10 @@ class Unifier {
 
 }  // namespace
 
-void unify_sizes(Graph& graph, const Target& /*target*/) {
+void unify_sizes(Graph& graph, const Target& target) {
+  for (int symbol = 0; target.compiles_buckets && symbol < std::ssize(graph.sizes.examples()); ++symbol) {
+    if (graph.sizes.examples()[symbol] == 1) graph.sizes.fix(Expr::symbol(symbol));
+  }
   const Unifier unifier(graph.sizes);
   if (unifier.changes_nothing()) return;
   for (Value& value : graph.values) unifier.unify(value.shape);

@@ -31,8 +31,12 @@ constexpr Pass passes[] = {
     {"recognize_attention", recognize_attention},
     {"merge_siblings", merge_siblings},
     {"fuse_prologues", fuse_prologues},
+    {"fuse_normalizations", fuse_normalizations},
     {"spread_taps", spread_taps},
     {"split_reductions", split_reductions},
+    {"split_scans", split_scans},
+    {"sort_updates", sort_updates},
+    {"split_sorts", split_sorts},
 };
 
 }  // namespace

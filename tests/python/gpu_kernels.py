@@ -43,6 +43,27 @@ def attention(b):
     return b.matmul(b.softmax(b.matmul(query, key) * 0.25 + mask), value)
 
 
+def one_query(b):
+    query, key, value = b.given(2, 1, 20), b.given(2, 300, 20), b.given(2, 300, 12)
+    mask = b.constant(np.where(np.arange(300) > 70, 0, -np.inf), "float32")
+    return b.matmul(b.softmax(b.matmul(query, b.transpose(key, [0, 2, 1])) * 0.25 + mask), value)
+
+
+def normalized_row(b):
+    """A decoder's projection: one launch normalises the row, multiplies it, and stores a part of the result apart."""
+    x = b.matmul(b.layer_normalization(b.given(1, 200), b.weights(200), b.weights(200)), b.weights(200, 30))
+    return b.concat([b.crop(x, [0, 20], [1, 10]), b.tanh(b.crop(x, [0, 5], [1, 10]))], axis=0)
+
+
+def long_scatter(b):
+    return b.op("ScatterND", b.given(100, 3), b.given(70, 1, dtype="int64"), b.given(70, 3), reduction="add")
+
+
+def small_groups(b):
+    x = b.given(1, 5, 6, 24, channels_last=True)
+    return b.to_channels_last(b.conv(x, b.weights(24, 4, 3, 3), group=6, pads=[1] * 4))
+
+
 def four_bit_product(b, rows):
     codes = b.constant(b.random.integers(0, 256, (10, 2, 16), np.uint8))
     return b.op("com.microsoft.MatMulNBits", b.given(rows, 64), codes, b.weights(20), K=64, N=10, bits=4, block_size=32)
@@ -69,6 +90,7 @@ CASES = {
     "transposition": ("map", lambda b: b.transpose(b.given(2, 70, 44), [0, 2, 1]) + b.given(44, 70)),
     "gather": ("map", lambda b: b.gather(b.given(100, 12), b.given(9, dtype="int64"))),
     "scatter": ("update", lambda b: b.op("ScatterND", b.given(100, 3), b.given(5, 1, dtype="int64"), b.given(5, 3))),
+    "long_scatter": ("sort", long_scatter),
     "pool": ("reduction", lambda b: b.max_pool(b.given(1, 9, 9, 12, channels_last=True), [3, 3], pads=[1] * 4)),
     "global_pool": ("shared by", lambda b: b.global_average_pool(b.given(1, 15, 15, 12, channels_last=True))),
     "long_sum": ("shared by", lambda b: b.reduce_sum(b.given(3, 1500, dtype="int32"), [1])),
@@ -80,8 +102,11 @@ CASES = {
     "long_softmax": ("rows in", lambda b: b.log_softmax(b.given(1, 9001))),
     "scan": ("scan", lambda b: b.op("CumSum", b.given(3, 700, dtype="int32"), b.constant(1))),
     "sort": ("sort", lambda b: b.top_k(b.given(2, 60, dtype="int32"), 7)[1]),
+    "merged_sort": ("map", lambda b: b.top_k(b.given(1, 260), 3)[1]),
     "depthwise": ("direct", lambda b: depthwise(b, 24, 3, pads=[1] * 4)),
     "wide_depthwise": ("direct", lambda b: depthwise(b, 6, 5, pads=[2] * 4, strides=[2, 2])),
+    "small_groups": ("direct", small_groups),
+    "normalized_row": ("direct", normalized_row),
     "matrix_vector": ("direct", lambda b: b.matmul(b.given(2, 300), b.weights(300, 21))),
     "four_bit_vector": ("direct", lambda b: four_bit_product(b, 1)),
     "four_bit_matrix": ("tiles", lambda b: four_bit_product(b, 9)),
@@ -91,6 +116,7 @@ CASES = {
     "byte_matrix": ("tiles", lambda b: b.matmul_integer(b.given(9, 40, dtype="uint8"), b.values(40, 9, dtype="int8"))),
     "convolution": ("tiles", lambda b: b.conv(b.given(1, 6, 9, 8), b.weights(10, 3, 3, 3), group=2, pads=[1] * 4)),
     "attention": ("attention", attention),
+    "one_query": ("one query", one_query),
     "narrow_layers": ("in registers", narrow_layers),
 }  # fmt: skip
 

@@ -34,6 +34,11 @@ def test_each_schedule_agrees_with_the_reference(device, name):
     assert device == "cuda" or any(gpu_kernels.CASES[name][0] in schedule for schedule in schedules), schedules
 
 
+@pytest.mark.parametrize("device", ["opencl", "cuda"], indirect=True)
+def test_a_decoders_projection_is_one_launch(device):
+    assert len(gpu_kernels.check("normalized_row", device)) == 1
+
+
 @pytest.mark.skipif(not OCLGRIND.exists(), reason="Oclgrind is not installed")
 @pytest.mark.parametrize("limits", ["units=1", "units=132", SMALL_GPU])
 def test_the_kernels_are_clean_under_oclgrind(limits, tmp_path):

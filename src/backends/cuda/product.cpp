@@ -93,7 +93,7 @@ bool is_thin(const gpu::KernelSource& source) {
   const int64_t rows = source.estimate(product(part_of(node.domain, 1, node.domain.size() - 1)));
   const int64_t columns = source.estimate(weights[1]),
                 depth = source.estimate(product(part_of(weights, 2, weights.size())));
-  return rows <= 4 || depth < 8 || (columns < 4 && node.domain[0] != 1);
+  return rows <= 4 || depth < 8 || (columns <= 4 && node.domain[0] != 1);
 }
 
 }  // namespace

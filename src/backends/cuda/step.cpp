@@ -5,12 +5,17 @@
 #include "backends/gpu/generate.hpp"
 
 namespace marquet::core::cuda {
+namespace {
+
+gpu::Machine machine_of(const Hardware& hardware) {
+  return {.dialect = gpu::cuda_dialect(), .units = hardware.units, .cluster = hardware.is_hopper() ? 8 : 1};
+}
+
+}  // namespace
 
 std::vector<Candidate> plain_candidates(Plan& plan, const Kernel& kernel, const Hardware& hardware) {
   std::vector<Candidate> found;
-  for (gpu::Candidate& candidate : gpu::candidates(
-           plan, kernel,
-           {.dialect = gpu::cuda_dialect(), .units = hardware.units, .cluster = hardware.is_hopper() ? 8 : 1})) {
+  for (gpu::Candidate& candidate : gpu::candidates(plan, kernel, machine_of(hardware))) {
     found.emplace_back([candidate = std::move(candidate)] { return Step{candidate()}; });
   }
   return found;
@@ -26,14 +31,9 @@ std::vector<Candidate> candidates(Plan& plan, const Kernel& kernel, const Hardwa
 std::string whole_source(const gpu::Launch& launch) { return std::string(embedded::launch_cuh) + launch.source; }
 
 Target target_of(const Hardware& hardware) {
-  return {.stores_narrow = true,
-          .largest_head = 128,
-          .multiplies_fp8 = hardware.architecture >= 89,
-          .prologue_arithmetic = 4,
-          .merges_siblings = true,
-          .parallel_points = int64_t{32} * hardware.units,
-          .longest_strided_row = hardware.is_hopper() ? 8192 : 255,
-          .row_alignment_bytes = 16};
+  Target target = gpu::target_of(machine_of(hardware));
+  target.multiplies_fp8 = hardware.architecture >= 89;
+  return target;
 }
 
 }  // namespace marquet::core::cuda

@@ -14,8 +14,6 @@ int width_of(Type type) { return static_cast<int>(size_of(type)) * 8; }
 // Signed overflow is undefined in both languages, so wrapping arithmetic is done in this type.
 std::string_view wrapping_type(Type type) { return size_of(type) == 8 ? "u64" : "u32"; }
 
-std::string real_literal(Type type, double value) { return literal({.op = Op::constant, .type = type, .real = value}); }
-
 std::string integer_literal(Type type, int64_t value) {
   return literal({.op = Op::constant, .type = type, .integer = value});
 }
@@ -230,6 +228,8 @@ std::string literal(const Instruction& constant) {
   }
   return fmt::format("(({}){:#x}ul)", type_name(constant.type), static_cast<uint64_t>(constant.integer));
 }
+
+std::string real_literal(Type type, double value) { return literal({.op = Op::constant, .type = type, .real = value}); }
 
 std::string multiply_add(Type type, const std::string& left, const std::string& right, const std::string& sum) {
   if (is_float(type)) return fmt::format("fma({}, {}, {})", left, right, sum);

@@ -41,6 +41,7 @@ struct Machine {
 std::string_view type_name(Type type);
 // A constant instruction.
 std::string literal(const Instruction& constant);
+std::string real_literal(Type type, double value);
 // "sum + left * right" inside an anchor, where floats are rounded only once.
 std::string multiply_add(Type type, const std::string& left, const std::string& right, const std::string& sum);
 // A scalar primitive that gives `type`. Arguments are names or literals, and the first has type `from`.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backends/gpu/nest.hpp"
+#include "backends/gpu/normalization.hpp"
 #include "backends/gpu/operands.hpp"
 #include "backends/gpu/schedules.hpp"
 
@@ -72,6 +72,8 @@ Spread spread_for(const KernelSource& source, Machine machine, const Blocking& b
     if (const int nearest = contiguous_axis(source, windows); nearest > 0 && nearest <= rows) spread.fast = nearest;
   } else {
     spread.lanes[channels] = static_cast<int>(std::min<int64_t>(blocking.channels, source.estimate(shape[channels])));
+    // Where a thread has all of a small group, its neighbours in memory are the next groups.
+    if (shape[0] != 1 && shape[channels] == spread.lanes[channels] && anchor.spatial_rank() > 0) spread.fast = 0;
   }
   const bool along_depth = reads_along_depth(source);
   spread.lanes[depth] = along_depth && shape[depth] % 8 == 0 ? 8 : operand_lanes(source, windows, depth - 1, 4);
@@ -86,10 +88,15 @@ Spread spread_for(const KernelSource& source, Machine machine, const Blocking& b
   // Neighbouring positions share the inputs of a row of taps only if one step covers it.
   const int tap_axis = depth - (rows > 2 && blocking.lines > blocking.rows ? 2 : 1);
   const int taps = channels == 0 && depth > rank ? static_cast<int>(source.estimate(shape[tap_axis])) : 1;
+  if (anchor.normalize) machine.cluster = 1;
   const Work work{.most_points = std::max(blocking.points, taps < 10 ? taps * lanes : 1),
-                  .fold_bytes = static_cast<int64_t>(size_of(anchor.result_type())),
-                  .element_bytes = element_bytes(source, channels == 0 ? windows : anchor.weights)};
+                  .fold_bytes = static_cast<int64_t>(size_of(anchor.result_type())) * (anchor.normalize ? 4 : 1),
+                  .element_bytes = element_bytes(source, channels == 0 ? windows : anchor.weights),
+                  .holds_window = anchor.normalize.has_value()};
   spread = fill_machine(spread, source, machine, shape, node.domain.size(), work);
+  // The statistics of a row need all of it in one step.
+  if (anchor.normalize)
+    spread.unroll = static_cast<int>(ceil_div(shape[depth], spread.lanes[depth] * spread.width).constant());
   if (taps > 1) spread.fast_in_window = tap_axis;
   return spread;
 }
@@ -112,9 +119,19 @@ Launch write_direct(KernelSource& source, const Spread& spread) {
     }
     nest.declare(type, "x", inputs.points.size(), "");
     nest.declare(type, "w", weights.points.size(), "");
-    FormulaText left(source, windows.formula, windows.shape, inputs.points);
+    Registers normalized;
+    FormulaText left(source, windows.formula, windows.shape, inputs.points,
+                     [&](int point, int) { return normalized(point, 0); });
     FormulaText right(source, anchor.weights.formula, anchor.weights.shape, weights.points);
-    load({&left, &right});
+    if (const std::optional<Normalize>& normalize = anchor.normalize) {
+      nest.declare(type, "row", inputs.points.size(), "");
+      FormulaText row(source, normalize->input.formula, normalize->input.shape, inputs.points);
+      load({&row, &left, &right});
+      row.finish_read(in_array("row"), row_reading(*normalize));
+      normalized = normalize_rows(source, nest, *normalize, 1, [&](const auto& body) { body(inputs.points); });
+    } else {
+      load({&left, &right});
+    }
     left.finish_read(in_array("x"), {.outside = {"0"}, .first_bounded_axis = rank - 1});
     right.finish_read(in_array("w"), {.outside = {"0"}, .first_bounded_axis = 2});
     for (size_t point = 0; point < points.size(); ++point) {
@@ -124,7 +141,7 @@ Launch write_direct(KernelSource& source, const Spread& spread) {
                                fmt::format("w[{}]", weights.of_point[point]), total));
     }
   });
-  nest.combine(type, "total", Op::add);
+  nest.combine(type, "total", nest.points().size(), Op::add);
   nest.open_owners(true);
   finish_write();
   source.close();
@@ -149,6 +166,8 @@ std::vector<Blocking> blockings(const KernelSource& source, const Machine& machi
     }
     return {{spare >= 2 ? 4 : 2, 1}, {spare >= 2 ? 2 : 1, 1}, {2, 1, 2}, {4, 1, 2, 200}};
   }
+  // Channels that share a thread share the work on its row.
+  if (node.as<Contraction>()->normalize) return {{4, 1}, {2, 1}, {1, 1}, {8, 1, 1, 256}};
   if (reads_along_depth(source)) return {{spare >= 1 ? 4 : 1, 4}, {1, 4}, {2, 4}, {4, 4}};
   return {{4, 4, 1, 256}, {4, 1}, {4, 2, 1, 128, 128}};
 }
@@ -158,7 +177,7 @@ std::vector<Blocking> blockings(const KernelSource& source, const Machine& machi
 std::vector<Schedule> direct_contractions(const KernelSource& source, const Machine& machine) {
   std::vector<Blocking> all = blockings(source, machine);
   // Integrated and mobile GPUs do best with small groups that use no shared memory.
-  if (source.dialect().shuffle_width == 1) {
+  if (source.dialect().shuffle_width == 1 && !source.kernel().node.as<Contraction>()->normalize) {
     all.insert(all.end(), {{4, 4, 1, 64, 64, false}, {8, 4, 1, 128, 64, false}, {4, 8, 1, 128, 32, false}});
   }
   std::vector<Schedule> schedules;

@@ -1,5 +1,7 @@
 #include "backends/gpu/generate.hpp"
 
+#include <algorithm>
+
 #include "backends/gpu/schedules.hpp"
 #include "backends/gpu/weights.hpp"
 
@@ -52,7 +54,9 @@ std::vector<Schedule> schedules_of(const KernelSource& source, const Machine& ma
   if (node.as<Scan>() != nullptr) return only(schedule_scan);
   if (node.as<Sort>() != nullptr) return only(schedule_sort);
   if (node.as<Custom>() != nullptr) return only(schedule_custom);
-  if (node.as<Attention>() != nullptr) return attention_schedules(source, machine);
+  if (node.as<Attention>() != nullptr) {
+    return node.domain[1] == 1 ? single_query_schedules(source, machine) : attention_schedules(source, machine);
+  }
   return contraction_schedules(source, machine);
 }
 
@@ -71,6 +75,20 @@ std::vector<Candidate> candidates(Plan& plan, const Kernel& kernel, const Machin
     });
   }
   return found;
+}
+
+Target target_of(const Machine& machine) {
+  const bool fits_attention = machine.threads >= 32 && machine.shared_bytes >= 15000;
+  return {.stores_narrow = true,
+          .largest_head = fits_attention ? 128 : 0,
+          .prologue_arithmetic = 4,
+          .merges_siblings = true,
+          .parallel_points = int64_t{32} * machine.units,
+          .longest_strided_row = machine.cluster > 1 ? 8192 : 255,
+          .longest_normalized_depth = std::min(4096, 16 * machine.threads),
+          .wants_short_rows = true,
+          .compiles_buckets = true,
+          .row_alignment_bytes = 16};
 }
 
 Launch generate(Plan& plan, const Kernel& kernel, const Machine& machine) {

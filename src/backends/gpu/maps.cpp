@@ -3,6 +3,7 @@
 #include "backends/gpu/indices.hpp"
 #include "backends/gpu/nest.hpp"
 #include "backends/gpu/schedules.hpp"
+#include "ir/scalar.hpp"
 
 namespace marquet::core::gpu {
 namespace {
@@ -58,6 +59,16 @@ Spread map_spread(const KernelSource& source, const Machine& machine, int across
   return spread;
 }
 
+Operand whether_it_stores(const Node& node) {
+  FormulaWriter writer;
+  std::optional<Scalar> stores;
+  writer.splice(node.epilogue, nullptr, {}, [&](const Instruction& step) {
+    if (step.op == Op::store) stores = writer.inside(step.guards);
+    return stores;
+  });
+  return {node.domain, writer.finish(*stores)};
+}
+
 }  // namespace
 
 Launch schedule_map(KernelSource& source, const Machine& machine) {
@@ -73,12 +84,20 @@ Launch schedule_map(KernelSource& source, const Machine& machine) {
 }
 
 Launch schedule_update(KernelSource& source, const Machine& machine) {
-  const Shape& domain = source.kernel().node.domain;
+  const Node& node = source.kernel().node;
+  const Shape& domain = node.domain;
   const size_t independent = std::max<size_t>(domain.size(), 1) - 1;
   const Spread spread{.lanes = std::vector(domain.size(), 1), .threads = std::min(64, machine.threads)};
   Nest nest(source, domain, independent, spread);
   source.line("AWAIT_INPUTS();");
-  nest.each_step([&](const Points& points) { source.write(points, {}); });
+  nest.each_step([&](const Points& points) {
+    if (node.as<Update>()->ends_early) {
+      source.line("u8 stores[1];");
+      source.read(whether_it_stores(node), points, in_array("stores"));
+      source.line("if (!stores[0]) return;");
+    }
+    source.write(points, {});
+  });
   return nest.finish("update");
 }
 

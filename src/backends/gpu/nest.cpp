@@ -185,7 +185,7 @@ void Nest::declare(Type type, std::string_view name, size_t count, std::string_v
 void Nest::fold_parts(Type type, Op fold, const std::string& into, const Partials& partials, const std::string& first,
                       int stride) {
   source_.line("{} = {}[{}];", into, partials.array, first);
-  source_.open(fmt::format("UNROLL for (int m = 1; m < {}; ++m)", partials.parts * columns() / stride));
+  source_.open(fmt::format("UNROLL for (int m = 1; m < {}; ++m)", partials.parts * partials.columns / stride));
   source_.line("const {} other = {}[{} + m * {}];", type_name(type), partials.array, first, stride);
   write_fold(source_, fold, type, into, "other");
   source_.close();
@@ -193,8 +193,8 @@ void Nest::fold_parts(Type type, Op fold, const std::string& into, const Partial
 
 // Folds down to so many parts, and gives them to each of `groups`.
 Nest::Partials Nest::fewer_parts(Type type, Op fold, const Partials& partials, int parts, int groups) {
-  const int count = parts * columns();
-  const Partials next{source_.shared_array(type, int64_t{count} * groups), parts * groups};
+  const int count = parts * partials.columns;
+  const Partials next{source_.shared_array(type, int64_t{count} * groups), parts * groups, partials.columns};
   source_.open(fmt::format("UNROLL for (int first = 0; first < {}; first += {})", count, spread_.threads));
   source_.line("const int n = first + thread;");
   source_.line("if (n >= {}) break;", count);
@@ -211,8 +211,8 @@ Nest::Partials Nest::fewer_parts(Type type, Op fold, const Partials& partials, i
   return next;
 }
 
-void Nest::combine(Type type, std::string_view name, Op fold) {
-  const int count = static_cast<int>(points_.size());
+void Nest::combine(Type type, std::string_view name, size_t values, Op fold) {
+  const int count = static_cast<int>(values), columns = spread_.threads / spread_.width * count;
   const std::string each_point = fmt::format("UNROLL for (int n = 0; n < {}; ++n)", count);
   const std::string mine = fmt::format("{}[n]", name);
   int agreeing = 1;  // Members that hold the same value.
@@ -225,10 +225,10 @@ void Nest::combine(Type type, std::string_view name, Op fold) {
   if (agreeing == spread_.width * spread_.cluster) return;
 
   const int parts = spread_.width / agreeing;
-  Partials partials{source_.shared_array(type, int64_t{parts} * columns()), parts};
+  Partials partials{source_.shared_array(type, int64_t{parts} * columns), parts, columns};
   const std::string column = source_.text(slot_in_group_ * count) + " + n";
   source_.open(fmt::format("if ({} == 0)", source_.text(member_ % agreeing)));
-  source_.line("{} {}[{} + {}] = {};", each_point, partials.array, source_.text(member_ / agreeing * columns()), column,
+  source_.line("{} {}[{} + {}] = {};", each_point, partials.array, source_.text(member_ / agreeing * columns), column,
                mine);
   source_.close();
   source_.line("BARRIER();");
@@ -237,7 +237,7 @@ void Nest::combine(Type type, std::string_view name, Op fold) {
     partials = fewer_parts(type, fold, partials, left, left == 1 ? std::exchange(groups, 1) : 1);
   }
   source_.open(each_point);
-  fold_parts(type, fold, mine, partials, column, columns());
+  fold_parts(type, fold, mine, partials, column, columns);
   source_.close();
 }
 

@@ -54,21 +54,20 @@ class Nest {
                                    const std::function<void(const Points&, const Load&)>& body);
   // Declares name[count], filled with `value`.
   void declare(Type type, std::string_view name, size_t count, std::string_view value);
-  // Folds name[n], for each point n of the domain, over the threads that share a window. All of them get the result.
-  void combine(Type type, std::string_view name, Op fold);
+  // Folds each of name[count] over the threads that share a window. All of them get the results.
+  void combine(Type type, std::string_view name, size_t count, Op fold);
   // Opens a block for the threads that have points of their own; for one of each window's threads, if `once`.
   void open_owners(bool once);
 
   Launch finish(std::string_view kind);
 
  private:
-  // Partial results in shared memory, as [part][slot in the group][point].
+  // Partial results in shared memory, as [part][column]. Each slot of the group has some columns.
   struct Partials {
     std::string array;
-    int parts;
+    int parts, columns;
   };
   bool is_shared() const { return spread_.width * spread_.cluster > 1; }
-  int columns() const { return spread_.threads / spread_.width * static_cast<int>(points_.size()); }
   void fold_parts(Type type, Op fold, const std::string& into, const Partials& partials, const std::string& first,
                   int stride);
   Partials fewer_parts(Type type, Op fold, const Partials& partials, int parts, int groups);

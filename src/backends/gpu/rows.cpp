@@ -1,7 +1,7 @@
 // Anchors that fold over a window or work along a row.
 #include <algorithm>
 
-#include "backends/gpu/nest.hpp"
+#include "backends/gpu/normalization.hpp"
 #include "backends/gpu/operands.hpp"
 #include "backends/gpu/schedules.hpp"
 
@@ -39,133 +39,6 @@ Machine without_clusters(Machine machine) {
   return machine;
 }
 
-// Writes `into[n] = fold(into[n], value(point))` for the points of a step, which come in one run for each n.
-void fold_step(KernelSource& source, const Nest& nest, Op fold, Type type, std::string_view into,
-               const std::function<std::string(int point)>& value) {
-  for (int point = 0; point < std::ssize(nest.points()) * nest.step_points(); ++point) {
-    write_fold(source, fold, type, fmt::format("{}[{}]", into, point / nest.step_points()), value(point));
-  }
-}
-
-std::string real(Type type, double value) { return literal({.op = Op::constant, .type = type, .real = value}); }
-
-// Keeps the row in registers if one step covers it, and otherwise reads it again for each pass.
-class NormalizeWriter {
- public:
-  NormalizeWriter(KernelSource& source, const Machine& machine)
-      : source_(source),
-        anchor_(*source.kernel().node.as<Normalize>()),
-        type_(anchor_.input.type()),
-        domain_rank_(anchor_.input.shape.size() - anchor_.row_axes),
-        nest_(source, anchor_.input.shape, domain_rank_,
-              spread_for(
-                  source, machine, anchor_.input, domain_rank_,
-                  {.most_points = 32, .fold_bytes = 3 * result_bytes(anchor_.input.formula), .holds_window = true})) {}
-
-  Launch write() {
-    const bool is_softmax = anchor_.kind == Normalize::softmax || anchor_.kind == Normalize::log_softmax;
-    outside_ = is_softmax ? literal(identity_of(Op::maximum, type_)) : "0";
-    nest_.declare(type_, "x", nest_.points().size() * nest_.step_points(), "");
-    const Registers result = [this](int point, int) { return result_(point); };
-    std::optional<FormulaText> epilogue;
-    if (nest_.is_single_step()) {
-      nest_.each_step([&](const Points& points) {
-        FormulaText row(source_, anchor_.input.formula, anchor_.input.shape, points);
-        epilogue.emplace(source_, source_.kernel().node.epilogue, anchor_.input.shape, points, result);
-        // Many gains and biases would take more registers than their early loads are worth.
-        const bool starts_early = points.size() <= 16;
-        start_formulas(source_, starts_early ? std::vector{&row, &*epilogue} : std::vector{&row}, true);
-        if (!starts_early) epilogue.reset();
-        row.finish_read(in_array("x"), reading());
-      });
-    } else {
-      source_.line("AWAIT_INPUTS();");
-    }
-    is_softmax ? write_softmax() : write_moments();
-    nest_.open_owners(false);
-    pass([&](const Points& points) { epilogue ? epilogue->write_rest() : source_.write(points, result); });
-    source_.close();
-    return nest_.finish(nest_.is_single_step() ? "rows in registers" : "rows in passes");
-  }
-
- private:
-  AccessOptions reading() const { return {.outside = {outside_}, .first_bounded_axis = domain_rank_}; }
-  bool is_rough() const { return source_.is_rough() && type_ == f32; }
-  std::string spelled(Op op, const std::vector<std::string>& arguments) const {
-    return (is_rough() ? spell_roughly : spell)(op, type_, type_, arguments);
-  }
-
-  void pass(const std::function<void(const Points&)>& body) {
-    nest_.each_step([&](const Points& points) {
-      if (!nest_.is_single_step()) source_.read(anchor_.input, points, in_array("x"), reading());
-      body(points);
-    });
-  }
-
-  void fold_rows(std::string_view name, Op fold, const std::function<std::string(int, const Index&)>& value) {
-    nest_.declare(type_, name, nest_.points().size(), literal(identity_of(fold, type_)));
-    pass([&](const Points& points) {
-      fold_step(source_, nest_, fold, type_, name, [&](int point) { return value(point, points[point]); });
-    });
-    nest_.combine(type_, name, fold);
-  }
-
-  void change_rows(std::string_view statement) {
-    source_.line("UNROLL for (int n = 0; n < {}; ++n) {};", nest_.points().size(), statement);
-  }
-  int row_of(int point) const { return point / nest_.step_points(); }
-  std::string centred(int point) const { return fmt::format("(x[{}] - centre[{}])", point, row_of(point)); }
-
-  void write_softmax() {
-    fold_rows("centre", Op::maximum, [](int point, const Index&) { return fmt::format("x[{}]", point); });
-    const bool is_log = anchor_.kind == Normalize::log_softmax;
-    fold_rows("scale", Op::add, [&](int point, const Index&) {
-      return is_log ? fmt::format("({0} == 0 ? 0 : exp{0})", centred(point)) : spelled(Op::exp, {centred(point)});
-    });
-    // The largest elements are counted apart, so that a sum just above 1 keeps its logarithm.
-    if (is_log) {
-      fold_rows("tops", Op::add, [&](int point, const Index&) {
-        return fmt::format("({})({} == 0)", type_name(type_), centred(point));
-      });
-    }
-    change_rows("scale[n] = " + (is_log ? "log1p(scale[n] + (tops[n] - 1))" : spelled(Op::divide, {"1", "scale[n]"})));
-    result_ = [this, is_log](int point) {
-      const std::string scale = fmt::format("scale[{}]", row_of(point));
-      return is_log ? centred(point) + " - " + scale
-                    : spelled(Op::multiply, {spelled(Op::exp, {centred(point)}), scale});
-    };
-  }
-
-  void write_moments() {
-    const Shape& shape = anchor_.input.shape;
-    const Shape row = part_of(shape, domain_rank_, shape.size());
-    source_.line("const {0} count = ({0})({1});", type_name(type_), source_.text(product(row)));
-    if (anchor_.kind == Normalize::standardize) {
-      fold_rows("centre", Op::add, [](int point, const Index&) { return fmt::format("x[{}]", point); });
-      change_rows("centre[n] = " + spelled(Op::divide, {"centre[n]", "count"}));
-    } else {
-      nest_.declare(type_, "centre", nest_.points().size(), "0");
-    }
-    fold_rows("scale", Op::add, [&](int point, const Index& index) {
-      const std::string inside = source_.text(guards_of(part_of(index, domain_rank_, index.size()), row));
-      return fmt::format("(({0}) ? {1} * {1} : 0)", inside, centred(point));
-    });
-    change_rows(fmt::format("scale[n] = {}({} + {})", is_rough() ? "rough_rsqrt" : "1 / sqrt",
-                            spelled(Op::divide, {"scale[n]", "count"}), real(type_, anchor_.epsilon)));
-    result_ = [this](int point) {
-      return fmt::format("multiply_{}({}, scale[{}])", type_name(type_), centred(point), row_of(point));
-    };
-  }
-
-  KernelSource& source_;
-  const Normalize& anchor_;
-  Type type_;
-  size_t domain_rank_;
-  Nest nest_;
-  std::string outside_;
-  std::function<std::string(int point)> result_;
-};
-
 }  // namespace
 
 Launch schedule_reduce(KernelSource& source, const Machine& machine) {
@@ -193,19 +66,59 @@ Launch schedule_reduce(KernelSource& source, const Machine& machine) {
     FormulaText terms(source, input.formula, input.shape, points);
     load({&terms});
     terms.finish_read(array("x"), {.outside = identities, .first_bounded_axis = rank});
-    each_fold([&](int fold, Type type, const std::string& total) {
-      fold_step(source, nest, folds[fold], type, total, [&](int point) { return array("x")(point, fold); });
+    each_fold([&](int fold, Type type, const std::string&) {
+      for (int point = 0; point < std::ssize(points); ++point) {
+        write_fold(source, folds[fold], type, array("total")(point / nest.step_points(), fold),
+                   array("x")(point, fold));
+      }
     });
   });
-  each_fold([&](int fold, Type type, const std::string& total) { nest.combine(type, total, folds[fold]); });
+  each_fold([&](int fold, Type type, const std::string& total) {
+    nest.combine(type, total, nest.points().size(), folds[fold]);
+  });
   nest.open_owners(true);
   finish_write();
   source.close();
   return nest.finish("reduction");
 }
 
+// Keeps the row in registers if one step covers it, and otherwise reads it again for each pass.
 Launch schedule_normalize(KernelSource& source, const Machine& machine) {
-  return NormalizeWriter(source, machine).write();
+  const Node& node = source.kernel().node;
+  const Normalize& anchor = *node.as<Normalize>();
+  const Operand& input = anchor.input;
+  const size_t rank = input.shape.size() - anchor.row_axes;
+  const Work work{.most_points = 32, .fold_bytes = 3 * result_bytes(input.formula), .holds_window = true};
+  Nest nest(source, input.shape, rank, spread_for(source, machine, input, rank, work));
+  nest.declare(input.type(), "row", nest.points().size() * nest.step_points(), "");
+
+  Registers normalized;
+  const Registers result = [&](int point, int) { return normalized(point, 0); };
+  std::optional<FormulaText> epilogue;
+  if (nest.is_single_step()) {
+    nest.each_step([&](const Points& points) {
+      FormulaText row(source, input.formula, input.shape, points);
+      std::vector<FormulaText*> formulas{&row};
+      // Many gains and biases would take more registers than their early loads are worth.
+      if (points.size() <= 16)
+        formulas.push_back(&epilogue.emplace(source, node.epilogue, input.shape, points, result));
+      start_formulas(source, formulas, true);
+      row.finish_read(in_array("row"), row_reading(anchor));
+    });
+  } else {
+    source.line("AWAIT_INPUTS();");
+  }
+  const RowPass pass = [&](const std::function<void(const Points&)>& body) {
+    nest.each_step([&](const Points& points) {
+      if (!nest.is_single_step()) source.read(input, points, in_array("row"), row_reading(anchor));
+      body(points);
+    });
+  };
+  normalized = normalize_rows(source, nest, anchor, static_cast<int>(nest.points().size()), pass);
+  nest.open_owners(false);
+  pass([&](const Points& points) { epilogue ? epilogue->write_rest() : source.write(points, result); });
+  source.close();
+  return nest.finish(nest.is_single_step() ? "rows in registers" : "rows in passes");
 }
 
 // In each step, a thread scans its own run, and the threads of a row then scan their totals by doubling.
@@ -275,7 +188,7 @@ Launch schedule_sort(KernelSource& source, const Machine& machine) {
     }
     if (!nest.is_single_step()) source.line("if (ahead[0] >= {}) break;", kept);
   });
-  nest.combine(i64, "ahead", Op::add);
+  nest.combine(i64, "ahead", 1, Op::add);
   nest.open_owners(true);
   source.open(fmt::format("if (ahead[0] < {})", kept));
   point.back() = source.define("place", "(idx)ahead[0]", node.domain.back());

@@ -21,6 +21,7 @@ using Schedule = std::function<Launch(KernelSource&)>;
 // The likeliest to be fastest first. The source is only looked at.
 std::vector<Schedule> direct_contractions(const KernelSource& source, const Machine& machine);
 std::vector<Schedule> attention_schedules(const KernelSource& source, const Machine& machine);
+std::vector<Schedule> single_query_schedules(const KernelSource& source, const Machine& machine);
 std::vector<Schedule> tiled_contractions(const KernelSource& source, const Machine& machine);
 
 }  // namespace marquet::core::gpu

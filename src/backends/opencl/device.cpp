@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/backends.hpp"
+#include "backends/gpu/generate.hpp"
 #include "backends/opencl/compile.hpp"
 
 namespace marquet::core {
@@ -59,15 +60,9 @@ class OpenclDevice : public Device {
   std::string description() const override { return description_of(context_->device()); }
 
   Target target() const override {
-    const gpu::Machine& machine = context_->limits().machine;
-    const bool fits_attention = machine.threads >= 32 && machine.shared_bytes >= 15000;
-    return {.has_f64 = context_->limits().has_f64,
-            .stores_narrow = true,
-            .largest_head = fits_attention ? 128 : 0,
-            .prologue_arithmetic = 4,
-            .merges_siblings = true,
-            .parallel_points = int64_t{machine.units} * 32,
-            .row_alignment_bytes = 16};
+    Target target = gpu::target_of(context_->limits().machine);
+    target.has_f64 = context_->limits().has_f64;
+    return target;
   }
 
   std::unique_ptr<Executable> compile(Plan& plan, const CompileOptions& options) override {
