@@ -11,6 +11,9 @@
 namespace marquet::core {
 namespace {
 
+// Kernel::after is only drawn. It keeps the latest, since a chain of concats would list all before each.
+constexpr size_t longest_after = 256;
+
 // Turns values into buffers, and nodes into kernels.
 class Planner {
  public:
@@ -37,6 +40,7 @@ class Planner {
         after.insert(after.end(), producers_[value].begin(), producers_[value].end());
       std::ranges::sort(after);
       after.erase(std::ranges::unique(after).begin(), after.end());
+      if (after.size() > longest_after) after.erase(after.begin(), after.end() - longest_after);
       for (const int value : node.writes())
         producers_[value] = node.as<Concat>() ? after : std::vector{static_cast<int>(plan_.kernels.size())};
       if (const auto* concat = node.as<Concat>()) {

@@ -29,6 +29,7 @@ struct Program::State {
   std::map<std::string, std::string> metadata, header;
   std::vector<Port> inputs, outputs;
   std::vector<size_t> input_numbers, output_numbers;  // By port above: the interpreter's number for it.
+  std::map<std::string, size_t, std::less<>> input_positions, output_positions;
 
   std::vector<Memory> inputs_by_position(const NamedMemory& named) const;
   std::vector<Memory> outputs_by_position(const NamedMemory& named) const;

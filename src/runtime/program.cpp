@@ -55,8 +55,8 @@ Port public_port(const core::onnx::Port& source, bool has_default) {
 }
 
 size_t position_of(const Program::State& program, const std::vector<Port>& ports, std::string_view name) {
-  const auto found = std::ranges::find(ports, name, &Port::name);
-  if (found != ports.end()) return found - ports.begin();
+  const auto& positions = &ports == &program.inputs ? program.input_positions : program.output_positions;
+  if (const auto found = positions.find(name); found != positions.end()) return found->second;
   // Old models list every weight as an input with a default, which would bury the names that matter.
   const bool lists_defaults = ports.size() <= 16;
   std::vector<std::string> names;
@@ -91,11 +91,13 @@ Program::State::State(const Engine& engine, core::onnx::Model model, const Optio
     const bool has_default = number >= interpreter.required_inputs();
     if (is_kept && has_default) continue;  // It is the model's own state.
     inputs.push_back(public_port(interpreter.inputs()[number], is_kept || has_default));
+    input_positions.emplace(inputs.back().name, input_numbers.size());
     input_numbers.push_back(number);
   }
   for (size_t number = 0; number < interpreter.outputs().size(); ++number) {
     if (std::ranges::count(kept, number, &core::KeptPorts::output) > 0) continue;
     outputs.push_back(public_port(interpreter.outputs()[number], false));
+    output_positions.emplace(outputs.back().name, output_numbers.size());
     output_numbers.push_back(number);
   }
 }
