@@ -1,42 +1,56 @@
-/* For interfaces.py: `call MODEL ELEMENTS` prints the microseconds that a Relu takes through the C API. */
+/* For interfaces.py: `call MODEL DEVICE SECONDS` times a model of one float input through the C API. It reads the
+ * input's bytes, and writes as floats the median call in milliseconds and then the output. */
 
 #include <marquet/marquet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
-static double microseconds(void) {
+enum { most_calls = 1 << 20 };
+
+static double milliseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
-  return 1e6 * now.tv_sec + 1e-3 * now.tv_nsec;
+  return 1e3 * now.tv_sec + 1e-6 * now.tv_nsec;
+}
+
+static void require(bool holds, const char* problem) {
+  if (holds) return;
+  fprintf(stderr, "%s\n", problem != NULL ? problem : marquet_error());
+  exit(1);
+}
+
+static marquet_tensor allocated(marquet_tensor tensor) {
+  tensor.bytes = sizeof(float);
+  for (int axis = 0; axis < tensor.rank; ++axis) tensor.bytes *= tensor.shape[axis];
+  tensor.data = malloc(tensor.bytes);
+  return tensor;
+}
+
+static int compare(const void* left, const void* right) {
+  const float difference = *(const float*)left - *(const float*)right;
+  return (difference > 0) - (difference < 0);
 }
 
 int main(int count, char** words) {
-  if (count != 3) return 2;
-  const int64_t size = atoll(words[2]);
-  float* x = malloc(size * sizeof(float));
-  float* y = malloc(size * sizeof(float));
-  for (int64_t n = 0; n < size; ++n) x[n] = n % 3 - 1;
-  const marquet_tensor input = {"x", "float32", 1, &size, x, size * sizeof(float)};
-  marquet_tensor output = {"y", "float32", 1, &size, y, size * sizeof(float)};
-  marquet_model* model = marquet_load(words[1], &(marquet_options){.device = "cpu"});
+  require(count == 4, "usage: call MODEL DEVICE SECONDS");
+  marquet_model* model = marquet_load(words[1], &(marquet_options){.device = words[2]});
+  require(model != NULL, NULL);
+  const marquet_tensor input = allocated(*marquet_input(model, 0));
+  marquet_tensor output = allocated(*marquet_output(model, 0));
+  require(fread(input.data, input.bytes, 1, stdin) == 1, "the input is too short");
 
-  double best = 1e9;
-  for (int round = 0; round < 30; ++round) {
-    const double start = microseconds();
-    int calls = 0;
-    for (; microseconds() - start < 2000; ++calls) {
-      if (model == NULL || !marquet_run(model, &input, 1, &output, 1, NULL)) {
-        fprintf(stderr, "%s\n", marquet_error());
-        return 1;
-      }
-    }
-    const double each = (microseconds() - start) / calls;
-    if (each < best) best = each;
+  static float times[most_calls];
+  int calls = 0;
+  for (const double end = milliseconds() + 1e3 * atof(words[3]); calls < most_calls; ++calls) {
+    const double start = milliseconds();
+    if (start > end && calls >= 5) break;
+    require(marquet_run(model, &input, 1, &output, 1, NULL), NULL);
+    times[calls] = milliseconds() - start;
   }
-  for (int64_t n = 0; n < size; ++n) {
-    if (y[n] != (x[n] > 0 ? x[n] : 0)) return 1;
-  }
-  printf("%f\n", best);
+  qsort(times, calls, sizeof(float), compare);
+  fwrite(&times[calls / 2], sizeof(float), 1, stdout);
+  fwrite(output.data, output.bytes, 1, stdout);
+  marquet_free(model);
   return 0;
 }

@@ -1,131 +1,201 @@
-"""Times one model through each of Marquet's interfaces and through ONNX Runtime, and prints a Markdown table.
+"""Times small and large models through each of Marquet's interfaces and their peers, and prints a Markdown table.
 
-The model is one Relu, so that all but the interface's own cost is a single pass over the data.
+A cell is the median call in microseconds. Inputs and outputs are NumPy arrays unless the row says otherwise.
 """
 
 import argparse
-import functools
 import json
 import subprocess
 import sys
-import tempfile
 import time
-import timeit
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx.parser
 import onnxruntime
+import torch
+import torchvision
+from torch import nn
 
 import marquet
-from engines import Array
+import marquet.onnxruntime
+from engines import Array, median_ms, relative_error
+from run import HERE, print_row
 
-ROOT = Path(__file__).parents[1]
 PACKAGE = Path(marquet.__file__).parent
-MODEL = '<ir_version: 10, opset_import: ["" : 21]> relu (float[n] x) => (float[n] y) { y = Relu(x) }'
-SIZES = (4, 1_000_003)
 PORT = 8765
-
-Timer = Callable[[Array], float]  # Gives microseconds per call.
-
-
-def in_python(run: Callable[[Array], Any]) -> Timer:
-    """Checks the answer, and takes the quickest of many short rounds."""
-
-    def measure(x: Array) -> float:
-        np.testing.assert_array_equal(run(x), np.maximum(x, 0))
-        call = functools.partial(run, x)
-        count = max(1, int(0.002 / min(timeit.repeat(call, number=1, repeat=3))))
-        return min(timeit.repeat(call, number=count, repeat=30)) / count * 1e6
-
-    return measure
+MODELS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
+    "one_node": (nn.ReLU, (4,)),
+    "perceptron": (lambda: nn.Sequential(nn.Linear(37, 129), nn.GELU(), nn.Linear(129, 11)), (3, 37)),
+    "4_mb": (nn.ReLU, (1_000_003,)),
+    "encoder": (lambda: nn.TransformerEncoderLayer(200, 5, 520, batch_first=True), (2, 45, 200)),
+    "resnet18": (torchvision.models.resnet18, (2, 3, 190, 250)),
+}
 
 
-def in_cpp(path: Path, x: Array) -> float:
-    """`marquet bench` times Network::run_now."""
-    options = ["--device=cpu", "--json", "--seconds=0.2", f"--shape=x={x.size}"]
-    report = json.loads(subprocess.check_output([PACKAGE / "bin/marquet", "bench", path, *options]))
-    return float(report["median_ms"] * 1e3)
+@dataclass
+class Case:
+    folder: Path
+    device: str
+    seconds: float
+    module: nn.Module
+    x: Array
+    expected: Array
+
+    @property
+    def path(self) -> Path:
+        return self.folder / "model.onnx"
+
+    def check(self, found: Any) -> None:
+        found = found.cpu().numpy() if isinstance(found, torch.Tensor) else found
+        if found.shape != self.expected.shape or not relative_error(found, self.expected) < 1e-4:
+            raise SystemExit(f"{self.folder.name}: the answer is wrong")
+
+    def time(self, run: Callable[[], Any]) -> float:
+        median_ms(run, self.seconds / 2, 2)
+        return median_ms(run, self.seconds, 3)
+
+    def check_and_time(self, run: Callable[[], Any]) -> float:
+        self.check(run())
+        return self.time(run)
+
+    def command(self, verb: str, *options: str) -> bytes:
+        words = [PACKAGE / "bin/marquet", verb, self.path, f"--device={self.device}", "-i", "x.npy", *options]
+        return subprocess.check_output(list(map(str, words)), cwd=self.folder)
+
+    def session(self, library: Any) -> Any:
+        return library.InferenceSession(self.path, providers=[f"{self.device.upper()}ExecutionProvider"])
 
 
-def in_c(path: Path, x: Array) -> float:
-    program, build = path.with_name("call"), PACKAGE.parents[1]
-    if not program.exists():
-        flags = [f"-I{ROOT}/include", f"-L{build}", f"-Wl,-rpath,{build}", "-lmarquet"]
-        subprocess.run(["cc", "-O2", ROOT / "bench/call.c", "-o", program, *flags], check=True)
-    return float(subprocess.check_output([program, path, str(x.size)]))
+def make_case(name: str, args: argparse.Namespace) -> Case:
+    torch.manual_seed(0)
+    build, shape = MODELS[name]
+    module, x = build().eval(), torch.randn(shape)
+    case = Case(args.folder.resolve() / name, args.device, args.seconds, module, x.numpy(), module(x).numpy())
+    if not (case.folder / "x.npy").exists():
+        case.folder.mkdir(parents=True, exist_ok=True)
+        torch.onnx.export(module, (x,), case.path, input_names=["x"], output_names=["y"], verbose=False)
+        np.save(case.folder / "x.npy", case.x)
+    return case
 
 
-def by_command(path: Path, x: Array) -> Array:
-    np.save(path.with_name("x.npy"), x)
-    words = [PACKAGE / "bin/marquet", "run", path, "--device=cpu", "-i", "x.npy", "-o", "y.npy"]
-    subprocess.run(list(map(str, words)), cwd=path.parent, check=True)
-    return np.asarray(np.load(path.with_name("y.npy")))
+def in_cpp(case: Case) -> float:
+    """`marquet bench` times Network::run_now, with memory on the device."""
+    return float(json.loads(case.command("bench", "--json", f"--seconds={case.seconds}"))["median_ms"])
 
 
-def in_torch(backend: str) -> Timer:
-    import torch
+def in_c(case: Case) -> float:
+    program, build = case.folder.with_name("call"), PACKAGE.parents[1]
+    flags = [f"-I{HERE.parent}/include", f"-L{build}", f"-Wl,-rpath,{build}", "-lmarquet"]
+    subprocess.run(["cc", "-O2", HERE / "call.c", "-o", program, *flags], check=True)
+    output = subprocess.check_output([program, case.path, case.device, str(case.seconds)], input=case.x.tobytes())
+    numbers = np.frombuffer(output, np.float32)
+    case.check(numbers[1:].reshape(case.expected.shape))
+    return float(numbers[0])
 
-    torch.set_grad_enabled(False)
-    compiled = torch.compile(lambda x: x.relu(), backend=backend)
-    return in_python(lambda x: compiled(torch.from_numpy(x)).numpy())
+
+def in_python(case: Case) -> float:
+    model = marquet.load(case.path, case.device)
+    return case.check_and_time(lambda: model.run({"x": case.x})["y"])
 
 
-@contextmanager
-def served(path: Path) -> Iterator[Timer]:
+def with_tensors(case: Case) -> float:
+    model, x = marquet.load(case.path, case.device), torch.from_numpy(case.x).to(case.device)
+    return case.check_and_time(lambda: torch.from_dlpack(model.run({"x": x})["y"]))
+
+
+def in_session(library: Any, case: Case) -> float:
+    session = case.session(library)
+    return case.check_and_time(lambda: session.run(None, {"x": case.x})[0])
+
+
+def with_binding(library: Any, case: Case) -> float:
+    session = case.session(library)
+    x, y = (library.OrtValue.ortvalue_from_numpy(array, case.device) for array in (case.x, 0 * case.expected))
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", x)
+    binding.bind_ortvalue_output("y", y)
+    milliseconds = case.time(lambda: session.run_with_iobinding(binding))
+    case.check(y.numpy())
+    return milliseconds
+
+
+def in_torch(backend: str, options: dict[str, bool] | None, case: Case) -> float:
+    torch.compiler.reset()
+    module, x = case.module.to(case.device), torch.from_numpy(case.x).to(case.device)
+    compiled = torch.compile(lambda x: module(x), backend=backend, options=options)
+    case.check(compiled(x))
+    return case.time((lambda: (compiled(x), torch.cuda.synchronize())) if x.is_cuda else lambda: compiled(x))
+
+
+def by_command(case: Case) -> float:
+    milliseconds = case.time(lambda: case.command("run", "-o", "y.npy"))
+    case.check(np.load(case.folder / "y.npy"))
+    return milliseconds
+
+
+def by_server(case: Case) -> float:
     from tritonclient import http
 
-    def infer(x: Array) -> Any:
-        return client.infer("relu", [http.InferInput("x", x.shape, "FP32").set_data_from_numpy(x)]).as_numpy("y")
+    def infer() -> Any:
+        x = http.InferInput("x", case.x.shape, "FP32").set_data_from_numpy(case.x)
+        return client.infer("model", [x]).as_numpy("y")
 
-    words = [sys.executable, "-m", "marquet", "serve", str(path), "--device=cpu", f"--port={PORT}"]
+    words = [sys.executable, "-m", "marquet", "serve", str(case.path), f"--device={case.device}", f"--port={PORT}"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
         try:
             next(line for line in server.stdout or [] if line.startswith("Serving"))
             with http.InferenceServerClient(f"127.0.0.1:{PORT}") as client:
-                yield in_python(infer)
+                return case.check_and_time(infer)
         finally:
             server.terminate()
 
 
+ROWS: dict[str, tuple[str, Callable[[Case], float]]] = {
+    "cpp": ("C++, device memory", in_cpp),
+    "c": ("C", in_c),
+    "python": ("Python", in_python),
+    "tensors": ("Python, PyTorch's tensors", with_tensors),
+    "session": ("`InferenceSession`", partial(in_session, marquet.onnxruntime)),
+    "binding": ("`InferenceSession`, IO binding", partial(with_binding, marquet.onnxruntime)),
+    "peer_session": (f"ONNX Runtime {onnxruntime.__version__}", partial(in_session, onnxruntime)),
+    "peer_binding": ("ONNX Runtime, IO binding", partial(with_binding, onnxruntime)),
+    "torch": ("`torch.compile`", partial(in_torch, "marquet", None)),
+    "frozen": ("`torch.compile`, `freeze`", partial(in_torch, "marquet", {"freeze": True})),
+    "peer_torch": ("`torch.compile`, PyTorch's `eager` back end", partial(in_torch, "eager", None)),
+    "command": ("`marquet run`, start to exit", by_command),
+    "server": ("`marquet serve`, one client", by_server),
+}
+
+
 def import_milliseconds() -> float:
     script = "import numpy, time; t = time.perf_counter(); import marquet; print(time.perf_counter() - t)"
-    return 1e3 * min(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(5))
-
-
-def print_row(title: str, measure: Timer) -> None:
-    time.sleep(0.3)  # Lets the previous engine's threads stop spinning.
-    times = [measure(np.random.default_rng(0).standard_normal(size, np.float32)) for size in SIZES]
-    print(f"| {title} |", " | ".join(f"{value:,.{2 if value < 100 else 0}f}" for value in times), "|", flush=True)
+    return 1e3 * min(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(3))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--torch", action="store_true", help="also time torch.compile")
-    parser.add_argument("--server", action="store_true", help=f"also time `marquet serve`, on port {PORT} of loopback")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--models", nargs="*", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--rows", nargs="*", choices=ROWS, help=f"the server takes port {PORT} of loopback")
+    parser.add_argument("--seconds", type=float, default=0.5, help="how long to time each cell")
+    parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "interfaces", help="for the models")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "relu.onnx")
-        onnx.save(onnx.parser.parse_model(MODEL), path)
-        model, cpu = marquet.load(path, "cpu"), ["CPUExecutionProvider"]
-        ours, theirs = marquet.InferenceSession(path, providers=cpu), onnxruntime.InferenceSession(path, providers=cpu)
+    if args.rows is None:  # The onnxruntime package has only the CPU.
+        args.rows = [row for row in ROWS if args.device == "cpu" or row not in ("peer_session", "peer_binding")]
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.allow_tf32 = False
+    cases = [make_case(name, args) for name in args.models]
 
-        print("| Interface |", " | ".join(f"{size:,} elements, us" for size in SIZES), "|\n| --- | ---: | ---: |")
-        print_row("C++, into given memory", functools.partial(in_cpp, path))
-        print_row("C, into given memory", functools.partial(in_c, path))
-        print_row("Python", in_python(lambda x: model.run({"x": x})["y"]))
-        print_row("InferenceSession", in_python(lambda x: ours.run(None, {"x": x})[0]))
-        print_row(f"ONNX Runtime {onnxruntime.__version__}", in_python(lambda x: theirs.run(None, {"x": x})[0]))
-        print_row("The command, from start to exit", in_python(functools.partial(by_command, path)))
-        if args.torch:
-            print_row("torch.compile", in_torch("marquet"))
-            print_row("torch.compile with PyTorch's eager back end", in_torch("eager"))
-        if args.server:
-            with served(path) as measure:
-                print_row("The server", measure)
+    print_row("Interface", *args.models)
+    print_row("---", *["---:"] * len(cases))
+    for title, measure in map(ROWS.__getitem__, args.rows):
+        time.sleep(args.seconds / 2)  # Lets the previous engine's threads stop spinning.
+        times = [1e3 * measure(case) for case in cases]
+        print_row(title, *(f"{value:,.{1 if value < 100 else 0}f}" for value in times))
     print(f"\n`import marquet` adds {import_milliseconds():.0f} ms to NumPy's import.")
 
 

@@ -24,10 +24,9 @@ void import_each(const Program& program, nb::handle mapping, Import how, const T
     throw Error("the " + std::string(role) + "s must be a dict by name, but are of type " +
                 nb::inst_name(mapping).c_str());
   }
-  for (const auto [key, object] :
-       nb::isinstance<nb::dict>(mapping)
-           ? nb::borrow<nb::dict>(mapping)
-           : nb::borrow<nb::dict>(nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(mapping))) {
+  const nb::handle make_dict(reinterpret_cast<PyObject*>(&PyDict_Type));
+  const auto named = nb::borrow<nb::dict>(nb::isinstance<nb::dict>(mapping) ? nb::borrow(mapping) : make_dict(mapping));
+  for (const auto [key, object] : named) {
     const nb::str name(key);
     const auto text = nb::cast<std::string_view>(name);
     const size_t position = how.writes ? program.output_position(text) : program.input_position(text);

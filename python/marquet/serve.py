@@ -40,6 +40,8 @@ def _serve(args: argparse.Namespace) -> None:
         # Ray Serve opens one port of each replica on every address regardless, so they also demand a secret.
         secret = secrets.token_hex(32)
         os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secret)
+        # Ray gives its workers the lowest priority, at which they fail to start on a busy machine.
+        os.environ.setdefault("RAY_worker_niceness", "0")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray
@@ -63,7 +65,11 @@ def _serve(args: argparse.Namespace) -> None:
     name = args.name or args.model.stem
     limits = Limits(args.max_batch, max_request_bytes=args.max_request_bytes, timeout_seconds=args.timeout)
     logs = {"log_level": "WARNING", "enable_access_log": False}
-    serve.start(proxy_location="HeadOnly", http_options={"host": args.host, "port": args.port}, logging_config=logs)
+    http = {"host": args.host, "port": args.port}
+    try:
+        serve.start(proxy_location="HeadOnly", http_options=http, logging_config=logs)
+    except ray.exceptions.RayError as error:
+        raise Error(f"Ray Serve did not start on {args.host}:{args.port}: {getattr(error, 'cause', error)}") from error
     try:
         app = application(model, name, limits, num_replicas=args.replicas, ray_actor_options=share)
         serve.run(app, name="marquet")

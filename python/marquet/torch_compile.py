@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +107,13 @@ class _Export:
         extents = {(n, axis): shapes[f"input{n}"][axis] for n, axis in graph.free_axes}
         self.fixed = {place: extent for place, extent in extents.items() if isinstance(extent, int)}
         self.borrowed: dict[str, tuple[int, Any, Memory]] = {}
+        self.results = {port.name: result for port, result in zip(self.model.outputs, graph.results, strict=True)}
+        # PyTorch allocates the results whose shapes are known, which is quicker than taking them through DLPack.
+        self.allocators = {
+            name: partial(torch.empty, tuple(result.shape), dtype=result.dtype, device=result.device)
+            for name, result in self.results.items()
+            if isinstance(result, torch.Tensor) and all(isinstance(extent, int) for extent in result.shape)
+        }
 
     def fits(self, arguments: Sequence[Any]) -> bool:
         """The exporter may have fixed an extent that PyTorch left free."""
@@ -125,13 +133,17 @@ class _Export:
         graph = self.graph
         tensors = [arguments[n].contiguous() for n in graph.inputs]
         inputs = {name: self.borrow(name, tensor) for name, tensor in zip(self.names, tensors, strict=True)}
-        outputs = self.model.run(inputs, stream=graph.gpu and torch.cuda.current_stream(graph.gpu).cuda_stream)
-        results = []
-        for port, expected in zip(self.model.outputs, graph.results, strict=True):
-            output = outputs[port.name]
-            tensor = torch.from_dlpack(output if isinstance(output, Memory) else Memory.borrow(output))
-            results.append(tensor.to(expected.device) if isinstance(expected, torch.Tensor) else tensor.item())
-        return results
+        results = {name: allocate() for name, allocate in self.allocators.items()}
+        targets = {name: self.borrow(name, tensor) for name, tensor in results.items()}
+        outputs = self.model.run(inputs, targets, stream=graph.gpu and torch.cuda.current_stream(graph.gpu).cuda_stream)
+        return [
+            results[name] if name in results else _taken(outputs[name], like) for name, like in self.results.items()
+        ]
+
+
+def _taken(output: Any, like: Any) -> Any:
+    tensor = torch.from_dlpack(output if isinstance(output, Memory) else Memory.borrow(output))
+    return tensor.to(like.device) if isinstance(like, torch.Tensor) else tensor.item()
 
 
 def backend(module: Any, examples: Sequence[Any], options: Mapping[str, Any] | None = None) -> Callable[..., Any]:

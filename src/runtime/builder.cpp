@@ -2,6 +2,7 @@
 #include <cmath>
 #include <marquet/engine.hpp>
 
+#include "base/context.hpp"
 #include "onnx/writer.hpp"
 #include "runtime/objects.hpp"
 #include "runtime/recording.hpp"
@@ -10,20 +11,11 @@ namespace marquet {
 namespace {
 
 using core::require;
+using core::with_context;
 using Recording = Value::Recording;
 
 // Divides by 2 to 6, 8, 10, 16 and 32, so most networks accept it.
 constexpr int64_t default_example = 480;
-
-// Runs one call of the builder, and adds its name to any error.
-template <class Work>
-auto within(std::string_view call, const Work& work) {
-  try {
-    return work();
-  } catch (const Error& error) {
-    core::fail("{}: {}", call, error.what());
-  }
-}
 
 core::onnx::Attribute converted(const Attribute& attribute) {
   return std::visit(
@@ -83,7 +75,7 @@ Value Value::named(const std::string& name) const {
 }
 
 Value Value::stored_as(Format format, Integers pad_before, Integers pad_after) const {
-  return within(name(), [&] {
+  return with_context(name(), [&] {
     Recording::Entry& entry = recording_->entries[codes().number_];
     const auto is_it = [&](const Recording::Port& input) { return input.value == codes().number_; };
     const auto takes_it = [&](const Recording::Scope& scope) { return std::ranges::any_of(scope.inputs, is_it); };
@@ -97,7 +89,7 @@ Value Value::stored_as(Format format, Integers pad_before, Integers pad_after) c
 }
 
 Value Value::with_quantization(const Quantization& quantization) const {
-  return within("with_quantization", [&] {
+  return with_context("with_quantization", [&] {
     Arguments inputs = builder().parameters_of(quantization, type());
     inputs.insert(inputs.begin(), codes());
     Value real = builder().op("DequantizeLinear", inputs, {{"axis", quantization.axis}});
@@ -107,7 +99,7 @@ Value Value::with_quantization(const Quantization& quantization) const {
 }
 
 Value Value::quantized(Type type, const Quantization& quantization) const {
-  return within("quantized", [&] {
+  return with_context("quantized", [&] {
     Arguments inputs = builder().parameters_of(quantization, type);
     inputs.insert(inputs.begin(), *this);
     return builder().op("QuantizeLinear", inputs, {{"axis", quantization.axis}}).with_quantization(quantization);
@@ -176,7 +168,7 @@ Values Builder::values_of(const std::vector<int>& numbers) const {
 }
 
 Value Builder::input(const std::string& name, const Layout& layout, const std::vector<std::string>& symbols) {
-  return within(fmt::format("input \"{}\"", name), [&] {
+  return with_context(fmt::format("input \"{}\"", name), [&] {
     require_outermost(*recording_);
     require(symbols.empty() || symbols.size() == layout.shape.size(), "there are {} symbols for the shape {}",
             symbols.size(), layout.shape);
@@ -207,7 +199,7 @@ Value Builder::constant(const Memory& contents) {
 
 void Builder::output(const std::string& name, const Value& value, Format format, Integers pad_before,
                      Integers pad_after) {
-  within(fmt::format("output \"{}\"", name), [&] {
+  with_context(fmt::format("output \"{}\"", name), [&] {
     require_outermost(*recording_);
     const int number = recording_->stored(number_of(value));
     const core::Arrangement arrangement{format, std::move(pad_before), std::move(pad_after)};
@@ -228,7 +220,7 @@ Value Builder::state(const std::string& name, const Memory& initial) {
 }
 
 void Builder::assign(const Value& state, const Value& next) {
-  within("assign", [&] {
+  with_context("assign", [&] {
     require_outermost(*recording_);
     const auto found = recording_->next_of_state.find(recording_->stored(number_of(state)));
     require(found != recording_->next_of_state.end(), "\"{}\" was not made by `state`", state.name());
@@ -239,7 +231,7 @@ void Builder::assign(const Value& state, const Value& next) {
 }
 
 Values Builder::op(std::string_view name, const Arguments& inputs, const Attributes& attributes, int outputs) {
-  return within(name, [&] {
+  return with_context(std::string(name), [&] {
     core::onnx::Node node = core::node_named(name);
     for (const auto& [key, attribute] : attributes) node.attributes.emplace(key, converted(attribute));
     return values_of(recording_->call(std::move(node), numbers_of(inputs), outputs));
@@ -259,7 +251,7 @@ Value op(std::string_view name, const Arguments& inputs, const Attributes& attri
 
 Values Builder::condition(const Value& predicate, const std::function<Values()>& then,
                           const std::function<Values()>& otherwise) {
-  return within("condition", [&] {
+  return with_context("condition", [&] {
     Recording::Step step{core::node_named("If"), {number_of(predicate)}};
     require_flag(recording_->entries[predicate.number_].tensor);
     const auto record = [&](const char* name, const std::function<Values()>& branch) {
@@ -293,7 +285,7 @@ Values Builder::condition(const Value& predicate, const std::function<Values()>&
 
 Values Builder::loop(const Argument& count, const Values& carried, const Body& body,
                      const std::function<Value(const Values&)>& keep_going) {
-  return within("loop", [&] {
+  return with_context("loop", [&] {
     const auto tensor_of = [&](int number) { return recording_->entries[number].tensor; };
     const auto test = [&](const Values& values) {
       const int flag = keep_going ? number_of(keep_going(values)) : recording_->add_constant(scalar_of(1.0, boolean));

@@ -64,14 +64,14 @@ const char* name_of(const marquet_tensor& tensor) {
 }
 
 Memory borrow(const Engine& engine, const marquet_tensor& tensor) {
-  return core::with_context([&] { return fmt::format("tensor \"{}\"", tensor.name); },
-                            [&] {
-                              require(tensor.dtype != nullptr, "it has no dtype");
-                              require(tensor.rank == 0 || (tensor.rank > 0 && tensor.shape), "it has no shape");
-                              Layout layout{type_from_name(tensor.dtype), {tensor.shape, tensor.shape + tensor.rank}};
-                              return tensor.on_device ? engine.borrow(std::move(layout), tensor.data, tensor.bytes)
-                                                      : Memory::borrow(std::move(layout), tensor.data, tensor.bytes);
-                            });
+  const auto where = [&] { return fmt::format("tensor \"{}\"", tensor.name); };
+  return core::with_context(where, [&] {
+    require(tensor.dtype != nullptr, "it has no dtype");
+    require(tensor.rank == 0 || (tensor.rank > 0 && tensor.shape), "it has no shape");
+    Layout layout{type_from_name(tensor.dtype), {tensor.shape, tensor.shape + tensor.rank}};
+    return tensor.on_device ? engine.borrow(std::move(layout), tensor.data, tensor.bytes)
+                            : Memory::borrow(std::move(layout), tensor.data, tensor.bytes);
+  });
 }
 
 marquet_tensor hand_over(const char* name, const Memory& memory) {

@@ -88,6 +88,12 @@ def unwrap(value: Any) -> Any:
     return value.memory if isinstance(value, OrtValue) else value
 
 
+def _placed(value: OrtValue, device_type: str, device_id: int) -> OrtValue:
+    if value.device_name() == device_type:
+        return value
+    return OrtValue.ortvalue_from_numpy(value.numpy(), device_type, device_id)
+
+
 class IOBinding:
     """The inputs and outputs of `InferenceSession.run_with_iobinding`."""
 
@@ -152,7 +158,4 @@ class IOBinding:
     def _receive(self, results: dict[str, Any]) -> None:
         self._results = []
         for name, bound in self.outputs.items():
-            value = OrtValue(results[name])
-            if not isinstance(bound, OrtValue) and value.device_name() != bound[0]:
-                value = OrtValue.ortvalue_from_numpy(value.numpy(), *bound)
-            self._results.append(value)
+            self._results.append(bound if isinstance(bound, OrtValue) else _placed(OrtValue(results[name]), *bound))
