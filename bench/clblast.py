@@ -14,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 
 import marquet
-from engines import median_ms
+from measuring import median_ms, print_row, print_titles
 
 # Rows, depth and columns: BERT and GPT-2, ViT, Swin, and ResNet-50's pointwise convolutions.
 SHAPES = [
@@ -81,14 +81,12 @@ def main() -> None:
     device = max(devices, key=lambda found: bool(found.type & cl.device_type.GPU))
     queue = cl.CommandQueue(cl.Context([device]))
 
-    print("| Rows, depth, columns | Marquet, us | CLBlast, us | Speed-up |\n| --- | ---: | ---: | ---: |")
+    print_titles("Rows, depth, columns", "Marquet, us", "CLBlast, us", "Speed-up")
     ratios = []
     for shape in SHAPES:
         ours, theirs = time_product(queue, shape, args)
         ratios.append(theirs / ours)
-        print(
-            f"| {', '.join(map(str, shape))} | {ours * 1e3:.1f} | {theirs * 1e3:.1f} | {ratios[-1]:.2f} |", flush=True
-        )
+        print_row(", ".join(map(str, shape)), f"{ours * 1e3:.1f}", f"{theirs * 1e3:.1f}", f"{ratios[-1]:.2f}")
     print(f"\n{device.name}. Speed-up, as the geometric mean: {statistics.geometric_mean(ratios):.2f}.")
 
 

@@ -5,7 +5,6 @@ seeded. Each engine hands every step's token to the host, as it must to stream t
 """
 
 import argparse
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -17,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import marquet
+from measuring import CORES, onnxruntime_session
 
 LAYERS, HEADS, WIDTH, VOCABULARY, CONTEXT = 12, 12, 768, 50257, 1024
 CACHE = {f"past_{number}": f"present_{number}" for number in range(2 * LAYERS)}
@@ -84,11 +84,7 @@ def load_marquet(args: argparse.Namespace) -> Step:
 
 
 def load_onnxruntime(args: argparse.Namespace) -> Step:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = args.threads
-    session = onnxruntime.InferenceSession(args.model, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime_session(args.model, args.threads)
     cache: dict[str, np.ndarray] = {}
 
     def step(tokens: list[int], start: int) -> int:
@@ -148,7 +144,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", choices=["model", "fp16", "bf16"], default="model")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--threads", type=int, default=CORES)
     parser.add_argument("--tokens", type=int, default=128)
     parser.add_argument("--model", type=Path, default=Path(__file__).parents[1] / "build" / "decode" / "gpt2.onnx")
     args = parser.parse_args()

@@ -5,19 +5,15 @@ After loading it prints a line, and waits for the end of its standard input, so 
 
 import argparse
 import json
-import os
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from measuring import CORES, Array, median_ms, on_device, onnxruntime_session, relative_error
 
 
 @dataclass
@@ -35,10 +31,7 @@ def load_marquet(model: Path, x: Array, args: argparse.Namespace) -> Loaded:
     engine = marquet.Engine(args.device)
     shapes = {"input": x.shape}
     network = marquet.load(model, engine, precision=args.precision, threads=args.threads, tune=args.tune, shapes=shapes)
-    inputs = {"input": engine.allocate(marquet.Layout(x.dtype, x.shape))}
-    inputs["input"].write(x)
-    first = network.run(inputs)["output"]
-    outputs = {"output": engine.allocate(marquet.Layout(first.dtype, first.shape))}
+    inputs, outputs = on_device(network, engine, x)
     report = network.report()
     facts = {name: report[name] for name in ("device", "device_description", "launches", "compile_s")}
     return Loaded(lambda: network.run(inputs, outputs), outputs["output"].numpy, facts, lambda: network.profile(inputs))
@@ -47,9 +40,7 @@ def load_marquet(model: Path, x: Array, args: argparse.Namespace) -> Loaded:
 def load_onnxruntime(model: Path, x: Array, args: argparse.Namespace) -> Loaded:
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = args.threads
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime_session(model, args.threads)
     output = np.empty_like(session.run(None, {"input": x})[0])
     binding = session.io_binding()
     binding.bind_cpu_input("input", x)
@@ -77,23 +68,10 @@ def load_openvino(model: Path, x: Array, args: argparse.Namespace) -> Loaded:
 LOADERS = {"marquet": load_marquet, "onnxruntime": load_onnxruntime, "openvino": load_openvino}
 
 
-def median_ms(run: Callable[[], object], seconds: float, fewest: int) -> float:
-    times: list[float] = []
-    end = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end or len(times) < fewest:
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e3
-
-
-def relative_error(found: Array, expected: Array) -> float:
-    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
-
-
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", choices=["model", "fp16", "bf16"], default="model")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--threads", type=int, default=CORES)
     parser.add_argument("--tune", action="store_true")
     parser.add_argument("--seconds", type=float, default=2, help="how long to time each engine on each network")
     parser.add_argument("--timeout", type=float, default=900, help="seconds for one engine on one network")
@@ -113,8 +91,6 @@ def main() -> None:
     median_ms(loaded.run, args.seconds / 5, 1)
     milliseconds = median_ms(loaded.run, args.seconds, 3)
     found, expected = loaded.output(), np.load(args.folder / "output.npy").astype(np.float64)
-    if found.shape != expected.shape:
-        raise SystemExit(f"the output has shape {found.shape}, not {expected.shape}")
     errors = {"error": relative_error(found, expected), "first_error": relative_error(found[:1], expected[:1])}
     if args.traces and loaded.profile:
         loaded.profile()  # The first finds the caches cold.

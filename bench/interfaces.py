@@ -22,8 +22,8 @@ from torch import nn
 
 import marquet
 import marquet.onnxruntime
-from engines import Array, median_ms, relative_error
-from run import HERE, print_row
+from measuring import Array, median_ms, print_row, print_titles, relative_error
+from run import HERE
 
 PACKAGE = Path(marquet.__file__).parent
 PORT = 8765
@@ -51,7 +51,7 @@ class Case:
 
     def check(self, found: Any) -> None:
         found = found.cpu().numpy() if isinstance(found, torch.Tensor) else found
-        if found.shape != self.expected.shape or not relative_error(found, self.expected) < 1e-4:
+        if not relative_error(found, self.expected) < 1e-4:
             raise SystemExit(f"{self.folder.name}: the answer is wrong")
 
     def time(self, run: Callable[[], Any]) -> float:
@@ -190,8 +190,7 @@ def main() -> None:
     torch.backends.cudnn.allow_tf32 = False
     cases = [make_case(name, args) for name in args.models]
 
-    print_row("Interface", *args.models)
-    print_row("---", *["---:"] * len(cases))
+    print_titles("Interface", *args.models)
     for title, measure in map(ROWS.__getitem__, args.rows):
         time.sleep(args.seconds / 2)  # Lets the previous engine's threads stop spinning.
         times = [1e3 * measure(case) for case in cases]

@@ -10,6 +10,7 @@ import onnx
 from onnx import helper
 
 import marquet
+from measuring import print_row, print_titles
 
 FORMS = ["chain", "layers", "branches", "outputs"]
 
@@ -53,10 +54,9 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--nodes", type=int, nargs="+", default=[10_000, 100_000])
     args = parser.parse_args()
-    print("| Graph |", " | ".join(f"{count:,} nodes" for count in args.nodes), "|")
-    print("| --- |", "---: | " * len(args.nodes))
+    print_titles("Graph", *(f"{count:,} nodes" for count in args.nodes))
     for form in args.forms:
-        print(f"| {form} |", " | ".join(cost(graph_of(form, count), args.device) for count in args.nodes), "|")
+        print_row(form, *(cost(graph_of(form, count), args.device) for count in args.nodes))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ The plain copy is the faster of Marquet's own and, on the CPU, NumPy's on as man
 """
 
 import argparse
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,9 +11,8 @@ from typing import Any
 import numpy as np
 
 import marquet
-from engines import Array, median_ms
 from marquet import Builder, Value
-from run import print_row
+from measuring import CORES, Array, median_ms, print_row, print_titles
 
 BLOCKED = "b_fs_yx_fsv16"
 FORMATS = [("bfyx", "bfyx"), ("bfyx", BLOCKED), (BLOCKED, "bfyx"), (BLOCKED, BLOCKED), ("bfyx", "byxf")]
@@ -64,7 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--dtype", choices=["float32", "float16", "uint8"], default="float32")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--threads", type=int, default=CORES)
     parser.add_argument("--seconds", type=float, default=0.1, help="how long to time each case")
     args = parser.parse_args()
 
@@ -73,8 +71,7 @@ def main() -> None:
     engine = marquet.Engine(args.device)
     copy = bandwidth("reorder", FORMATS[0], x, engine, args)
     copy = max(copy, numpy_bandwidth(x, args)) if args.device == "cpu" else copy
-    print_row("Primitive", *(f"{source} to {target}" for source, target in FORMATS))
-    print_row("---", *["---:"] * len(FORMATS))
+    print_titles("Primitive", *(f"{source} to {target}" for source, target in FORMATS))
     for name in MOVERS:
         print_row(name, *(f"{bandwidth(name, formats, x, engine, args) / copy:.0%}" for formats in FORMATS))
     print(f"\n{engine.devices[0].description}, {args.dtype}: a plain copy moves {copy:.0f} GB/s.")

@@ -5,7 +5,6 @@ inputs and outputs.
 """
 
 import argparse
-import os
 import sys
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,12 +12,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 import marquet
-from engines import Array, median_ms
-from pretrained import ERROR_LIMIT, error_of
+from measuring import CORES, Array, median_ms, onnxruntime_session, print_row, print_titles, relative_error
+from pretrained import ERROR_LIMIT
 
 GENERATOR = np.random.default_rng(0)
 
@@ -122,13 +120,11 @@ CASES = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the starts of the names of the cases to run; the default is all")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--threads", type=int, default=CORES)
     parser.add_argument("--seconds", type=float, default=0.2, help="how long to time each engine on each operator")
     args = parser.parse_args()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = args.threads, 3
 
-    print("| Operator | Marquet, ms | ONNX Runtime, ms | Speed-up |\n| --- | ---: | ---: | ---: |")
+    print_titles("Operator", "Marquet, ms", "ONNX Runtime, ms", "Speed-up")
     failures = 0
     for name, case in CASES.items():
         if not name.startswith(tuple(args.names or [""])):
@@ -136,12 +132,12 @@ def main() -> int:
         feeds = {f"x{number}": x for number, x in enumerate(case.inputs)}
         run = partial(marquet.load(case.model(), "cpu", threads=args.threads).run, feeds)
         found, ours = run().values(), median_ms(run, args.seconds, 3)
-        run_peer = partial(onnxruntime.InferenceSession(case.model(), options).run, None, feeds)
-        agrees = all(error <= ERROR_LIMIT for error in map(error_of, found, run_peer()))
+        run_peer = partial(onnxruntime_session(case.model(), args.threads).run, None, feeds)
+        agrees = all(error <= ERROR_LIMIT for error in map(relative_error, found, run_peer()))
         peer = median_ms(run_peer, args.seconds, 3)
         del run_peer  # Its threads would spin while Marquet is timed.
         failures += not agrees
-        print(f"| {name} | {ours:.3g} | {peer:.3g} | {f'{peer / ours:.2f}' if agrees else 'differs'} |", flush=True)
+        print_row(name, f"{ours:.3g}", f"{peer:.3g}", f"{peer / ours:.2f}" if agrees else "differs")
     return 1 if failures else 0
 
 

@@ -5,7 +5,6 @@ the same. The exit status is 1 if any model fails or differs.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -16,7 +15,7 @@ import numpy as np
 import onnxruntime
 
 import marquet
-from engines import Array, median_ms
+from measuring import CORES, Array, median_ms, onnxruntime_session, print_row, print_titles, relative_error
 
 HERE = Path(__file__).parent
 BOTH = ["torchscript", "dynamo"]
@@ -41,9 +40,7 @@ def load_marquet(path: Path, args: argparse.Namespace) -> Runner:
 
 
 def load_onnxruntime(path: Path, args: argparse.Namespace) -> Runner:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = args.threads, 3
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime_session(path, args.threads)
     names, outputs = ([port.name for port in ports] for ports in (session.get_inputs(), session.get_outputs()))
     return lambda inputs: dict(zip(outputs, session.run(None, {name: inputs[name] for name in names}), strict=True))
 
@@ -72,25 +69,18 @@ def by_class(outputs: Arrays) -> Arrays:
     return {name: array[order] for name, array in outputs.items()}
 
 
-def error_of(found: Array, expected: Array) -> float:
-    """Infinite if the shapes or any integers differ."""
-    if found.shape != expected.shape or (expected.dtype.kind != "f" and not np.array_equal(found, expected)):
-        return np.inf
-    return float(np.linalg.norm(found.astype(np.float64) - expected) / max(float(np.linalg.norm(expected)), 1e-30))
-
-
 def compare(folder: Path, args: argparse.Namespace) -> bool:
     engines = [end_to_end(folder, load, args) for load in (load_marquet, load_onnxruntime)]
     agrees = True
     for file in sorted(folder.glob("inputs_*.npz")):
         inputs = dict(np.load(file))
         found, expected = (by_class(run(inputs)) for run in engines)
-        error = np.max([error_of(found[name], array) for name, array in expected.items()])
+        error = np.max([relative_error(found[name], array) for name, array in expected.items()])
         ours, peer = (median_ms(partial(run, inputs), args.seconds, 1) for run in engines)
         agrees &= bool(error <= ERROR_LIMIT)
         shape = "x".join(map(str, next(iter(inputs.values())).shape))
         verdict = f"{peer / ours:.2f}" if error <= ERROR_LIMIT else "differs"
-        print(f"| {folder.name} | {shape} | {error:.1e} | {ours:.4g} | {peer:.4g} | {verdict} |", flush=True)
+        print_row(folder.name, shape, f"{error:.1e}", f"{ours:.4g}", f"{peer:.4g}", verdict)
     return agrees
 
 
@@ -106,7 +96,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(MODELS), help=f"the default is all of {', '.join(MODELS)}")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--threads", type=int, default=CORES)
     parser.add_argument("--seconds", type=float, default=2, help="how long to time each engine on each input")
     parser.add_argument("--exporter", choices=BOTH, help="where there is a choice; the default is both")
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "pretrained", help="for the models")
@@ -114,8 +104,7 @@ def main() -> int:
     if unknown := set(args.names) - MODELS.keys():
         parser.error(f"unknown models: {', '.join(unknown)}")
 
-    print("| Model | Input | Error | Marquet, ms | ONNX Runtime, ms | Speed-up |")
-    print("| --- | --- | ---: | ---: | ---: | ---: |")
+    print_titles("Model", "Input", "Error", "Marquet, ms", "ONNX Runtime, ms", "Speed-up")
     failures = 0
     for name in args.names:
         for exporter in [args.exporter] if args.exporter in MODELS[name] else MODELS[name]:

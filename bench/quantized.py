@@ -18,8 +18,9 @@ from typing import Any
 import numpy as np
 
 import marquet
-from engines import add_options, relative_error
-from run import HERE, TITLES, Result, Worker, export_missing, folder_of, print_row
+from engines import add_options
+from measuring import print_row, print_titles, relative_error
+from run import HERE, TITLES, Result, Worker, export_missing, folder_of
 
 NETWORKS = {
     "onnxruntime": dict.fromkeys(["resnet50", "mobilenet_v3", "detector", "bert_base"], "int8"),
@@ -90,8 +91,7 @@ def cell(result: Result) -> str:
 def beside_other_engines(args: argparse.Namespace) -> dict[str, list[float]]:
     export_missing(args)
     ratios: dict[str, list[float]] = {"onnxruntime": [], "openvino": []}
-    print_row("Network", "Marquet, ms (error)", *(f"{TITLES[peer]}, ms (error)" for peer in ratios), "Speed-up")
-    print_row("---", *["---:"] * 4)
+    print_titles("Network", "Marquet, ms (error)", *(f"{TITLES[peer]}, ms (error)" for peer in ratios), "Speed-up")
     for name in args.names:
         folder = quantized_folder(name, args)
         ours = timed(Worker("marquet", folder, args))
@@ -125,8 +125,7 @@ def beside_fp16(args: argparse.Namespace) -> dict[str, list[float]]:
         "The reference's",
         "Ratio",
     ]
-    print_row("Network", *titles)
-    print_row("---", *["---:"] * len(titles))
+    print_titles("Network", *titles)
     ratios = []
     for name, reference in zip(args.names, references, strict=True):
         ours, peer = timed(workers.pop(0)), timed(workers.pop(0))

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from engines import add_options
+from measuring import print_row, print_titles
 
 HERE = Path(__file__).parent
 NETWORKS: dict[str, dict[str, Any]] = json.loads((HERE / "peers.json").read_text())
@@ -107,10 +108,6 @@ def stored_time(name: str, args: argparse.Namespace) -> Result:
     return Result(NETWORKS[name][key]) if key in NETWORKS[name] else Result(problem="not measured")
 
 
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"by default {', '.join(SUITE)}; or 'extras': {', '.join(EXTRAS)}")
@@ -148,16 +145,8 @@ def main() -> int:
             return stored_time(name, args)
         return Worker(peer, folder_of(name, args), args).result(error_limit(name, args.precision))
 
-    titles = [
-        "Marquet, ms",
-        *(f"{TITLES[peer]}, ms" for peer in args.peers),
-        "Speed-up",
-        "Launches",
-        "Error",
-        "Compile, s",
-    ]
-    print_row("Network", *titles)
-    print_row("---", *["---:"] * len(titles))
+    peer_titles = (f"{TITLES[peer]}, ms" for peer in args.peers)
+    print_titles("Network", "Marquet, ms", *peer_titles, "Speed-up", "Launches", "Error", "Compile, s")
     ratios, failures, device, versions = [], 0, args.device, set()
     for name in args.names:
         worker = workers.get(name) or Worker("marquet", folder_of(name, args), args)

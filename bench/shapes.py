@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import marquet
-from engines import Array, median_ms
+from measuring import Array, median_ms, on_device, print_row, print_titles, relative_error
 
 
 def resident_mb() -> int:
@@ -25,10 +25,7 @@ def tokens(shape: tuple[int, int]) -> Array:
 
 
 def time_on_device(model: marquet.Model, engine: marquet.Engine, x: Array, seconds: float) -> tuple[float, Array]:
-    inputs = {"input": engine.allocate(marquet.Layout(x.dtype, x.shape))}
-    inputs["input"].write(x)
-    first = model.run(inputs)["output"]
-    outputs = {"output": engine.allocate(marquet.Layout(first.dtype, first.shape))}
+    inputs, outputs = on_device(model, engine, x)
     return median_ms(partial(model.run, inputs, outputs), seconds, 3), outputs["output"].numpy()
 
 
@@ -58,15 +55,14 @@ def main() -> None:
     print(f"{len(shapes)} shapes: {model.report()['compilations'] - warm} compilations, slowest call {slowest:.1f} ms,")
     print(f"resident memory {memory} MB before and {resident_mb()} MB after.\n", flush=True)
 
-    print("| Shape | Free, ms | Fixed, ms | Ratio | Difference |\n| --- | ---: | ---: | ---: | ---: |")
+    print_titles("Shape", "Free, ms", "Fixed, ms", "Ratio", "Difference")
     for shape in shapes[: args.compared]:
         fixed = marquet.load(args.model, engine, precision=args.precision, shapes={"input": shape})
         (free_ms, found), (fixed_ms, expected) = (
             time_on_device(loaded, engine, tokens(shape), args.seconds) for loaded in (model, fixed)
         )
-        difference = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-        cells = f"{free_ms:.3g} | {fixed_ms:.3g} | {free_ms / fixed_ms:.2f} | {difference:.1e}"
-        print(f"| {shape[0]}x{shape[1]} | {cells} |", flush=True)
+        times = f"{free_ms:.3g}", f"{fixed_ms:.3g}", f"{free_ms / fixed_ms:.2f}"
+        print_row(f"{shape[0]}x{shape[1]}", *times, f"{relative_error(found, expected):.1e}")
 
 
 if __name__ == "__main__":
