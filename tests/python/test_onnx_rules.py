@@ -123,6 +123,17 @@ def test_a_list_of_integers_holds_bit_patterns(element, entries, expected):
     assert as_floats(TensorProto(name="w", data_type=element, dims=[len(expected)], int32_data=entries)) == expected
 
 
+@pytest.mark.parametrize("dtype", ["float6_e2m3fn", "float6_e3m2fn"])
+def test_six_bit_floats_are_read_and_written(dtype, tmp_path):
+    numbers = [1, -2, 0.5, 6, -0.25]
+    array = np.array(numbers, dtype)
+    listed = helper.make_tensor("w", helper.np_dtype_to_tensor_dtype(array.dtype), [5], numbers)
+    assert as_floats(onnx.numpy_helper.from_array(array, "w")) == as_floats(listed) == numbers
+    (tmp_path / "model.onnx").write_bytes(parse("g () => (float[] y) { y = Cast<to = 1>(w) }", w=array))
+    marquet.compile(tmp_path / "model.onnx", tmp_path / "model.marquet", "cpu")
+    assert marquet.load(tmp_path / "model.marquet", "cpu").run({})["y"].tolist() == numbers
+
+
 @pytest.mark.parametrize("indices", [[1, 2], [[0, 1], [1, 0]]], ids=["linear", "by_axis"])
 def test_sparse_indices_have_two_forms(indices):
     values, places = onnx.numpy_helper.from_array(F([5, 6]), "w"), onnx.numpy_helper.from_array(np.int64(indices))
