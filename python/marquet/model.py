@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
 
 
 class _Builder(Protocol):
+    def save(self, path: Path) -> None: ...
     def _compile(self, engine: Engine, options: _native.Options, /) -> _native.Program: ...
 
 
@@ -141,14 +142,14 @@ def load(model: Path | bytes | _Builder, device: str | Engine = "auto", **option
 
 
 def compile(
-    model: Path,
+    model: Path | bytes | _Builder,
     destination: Path,
     device: str | Engine = "auto",
     *,
     samples: Iterable[Tensors] = (),
     **options: Unpack[Options],
 ) -> None:
-    """Compiles a model file, and writes a .marquet file that loads without compiling.
+    """Compiles what `load` takes, and writes a .marquet file that loads without compiling.
 
     If the model has free sizes or control flow, the file holds the kernels that the inputs in `samples` need.
     """
@@ -158,4 +159,17 @@ def compile(
         for inputs in samples:
             loaded.run(inputs)
 
-    _native.package(_engine(device), os.fspath(model), os.fspath(destination), _native_options(options), warm_up)
+    def package(path: Path) -> None:
+        _native.package(_engine(device), os.fspath(path), os.fspath(destination), _native_options(options), warm_up)
+
+    if isinstance(model, str | os.PathLike):
+        return package(model)
+    from tempfile import TemporaryDirectory  # It is slow to import.
+
+    with TemporaryDirectory() as folder:
+        path = os.path.join(folder, "model.onnx")
+        if isinstance(model, bytes | bytearray | memoryview):
+            _native.replace_file(path, bytes(model))
+        else:
+            model.save(path)
+        package(path)

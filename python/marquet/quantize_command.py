@@ -27,7 +27,7 @@ def main() -> int:
     arguments = vars(parser.parse_args())
     as_json = arguments.pop("json")
     try:
-        report = marquet.quantize(**arguments)
+        report = marquet.quantize(**arguments, progress=sys.stderr.isatty())
     except marquet.Error as error:
         print(f"marquet: {error}", file=sys.stderr)
         return 1

@@ -58,6 +58,15 @@ def test_it_runs_on_another_device_and_needs_no_other_file(device, source, compi
         assert_close(model.run(INPUTS), EXPECTED)
 
 
+def test_bytes_and_networks_built_by_hand_compile_too(device, tmp_path):
+    marquet.compile(MODEL, tmp_path / "model.marquet", device)
+    assert_close(marquet.load(tmp_path / "model.marquet", device).run(INPUTS), EXPECTED)
+    b = marquet.Builder()
+    b.output("y", b.border(b.input("x", "float32", [2]), [1], [0], "edge"))
+    marquet.compile(b, tmp_path / "built.marquet", device)
+    assert marquet.load(tmp_path / "built.marquet", device).run({"x": [1, 2]})["y"].tolist() == [1, 1, 2]
+
+
 def test_the_command_compiles_and_runs(command, device, source, tmp_path):
     np.save(tmp_path / "x.npy", INPUTS["x"])
     options = ["-i", tmp_path / "x.npy", "--device", device]

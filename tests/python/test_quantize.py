@@ -146,13 +146,18 @@ def test_the_float_model_is_never_overwritten_or_quantized_twice(tmp_path):
         quantize(tmp_path, model=(tmp_path / "small.onnx").rename(tmp_path / "done.onnx"))
 
 
+def test_progress_counts_the_samples(tmp_path, capsys):
+    quantize(tmp_path, progress=True)
+    assert "24/24" in capsys.readouterr().err
+
+
 def test_the_command(tmp_path, command):
     samples = tmp_path / "samples.npz"
     words = ["quantize", save(tmp_path), "--calibration", samples, "-o", tmp_path / "small.onnx", "--device", "cpu"]
     np.savez(samples, image=SAMPLES)
     process = command(*words)
     assert "4 of 4 layers are int8" in process.stdout
-    assert "24/24" in process.stderr
+    assert process.stderr == ""  # Progress is for a terminal.
     assert json.loads(command(*words, "--json", "--type", "fp8").stdout)["type"] == "fp8"
     samples.write_bytes(b"")
     assert "is empty, damaged" in command(*words, status=1).stderr

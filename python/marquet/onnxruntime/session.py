@@ -60,8 +60,6 @@ class InferenceSession:
         self._profiled_inputs: Mapping[str, Any] | None = None
         self.set_providers(providers, provider_options)
         if settings.optimized_model_filepath:
-            if isinstance(path_or_bytes, bytes):
-                raise Error("optimized_model_filepath needs the model as a path, not as bytes")
             compile(path_or_bytes, settings.optimized_model_filepath, self._engine, **self._options)
 
     def set_providers(
