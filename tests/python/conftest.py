@@ -9,11 +9,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from places import COMMAND, PACKAGE
 
 import marquet
 
 BACK_ENDS = "reference,cpu,opencl,cuda"
 
+# The processes that tests start find the same package and helpers.
+os.environ.update(MARQUET_PYTHON=sys.executable, PYTHONPATH=f"{PACKAGE.parent}:{Path(__file__).parent}")
 # Ray stays on loopback, reports nothing, and does not let a busy machine starve its workers.
 os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0", RAY_worker_niceness="0")
 # Ray Serve opens one port of each replica on every address regardless, so the clusters demand a secret.
@@ -72,12 +75,9 @@ def device(request):
 @pytest.fixture(scope="session")
 def command():
     """Runs the `marquet` command, checks its exit status, and returns the finished process."""
-    package = Path(marquet.__file__).parent
-    environment = {"MARQUET_PYTHON": sys.executable, "PYTHONPATH": str(package.parent)}
 
     def run(*arguments, status=0, **options):
-        words = [package / "bin" / "marquet", *map(str, arguments)]
-        process = subprocess.run(words, capture_output=True, text=True, env=os.environ | environment, **options)
+        process = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
         assert process.returncode == status, process.stdout + process.stderr
         return process
 

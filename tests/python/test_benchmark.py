@@ -1,14 +1,11 @@
 """The benchmark counts a time only with a right answer."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import example_models as models
 import numpy as np
-
-import marquet
+from places import ROOT
 
 
 def test_a_wrong_answer_gets_no_speed_up(tmp_path):
@@ -19,10 +16,9 @@ def test_a_wrong_answer_gets_no_speed_up(tmp_path):
         models.saved(model, folder)
         np.save(folder / "input.npy", x)
         np.save(folder / "output.npy", expected)
-    words = [sys.executable, Path(__file__).parents[2] / "bench/run.py", "resnet50", "gpt2", "--folder", tmp_path]
-    environment = os.environ | {"PYTHONPATH": str(Path(marquet.__file__).parents[1])}
+    words = [sys.executable, ROOT / "bench/run.py", "resnet50", "gpt2", "--folder", tmp_path]
     options = ["--peers=stored", "--seconds=0", "--parallel"]
-    process = subprocess.run([*words, *options], capture_output=True, text=True, env=environment)
+    process = subprocess.run([*words, *options], capture_output=True, text=True)
     assert process.returncode == 1
     assert "| gpt2 | wrong" in process.stdout
     assert "geometric mean of 1 networks" in process.stdout

@@ -1,11 +1,11 @@
 """The builder itself: values, names, formats, state, control flow, saving and errors."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 from buffers import FORMATS_BY_RANK, TYPES, compute, pack
+from places import ROOT
 
 import marquet
 
@@ -182,7 +182,7 @@ def test_a_mistake_fails_at_its_call_and_leaves_the_builder_usable(mistake, mess
 
 
 def test_every_call_in_the_porting_table_exists():
-    page = (Path(__file__).parents[2] / "docs/porting.md").read_text()
+    page = (ROOT / "docs/porting.md").read_text()
     rows = page.partition("## Primitives")[2].partition("## Differences")[0].splitlines()
     names = {name for row in rows if row.startswith("|") for name in re.findall(r"`(\w+)`", row.split("|")[3])}
     assert len(names) > 100

@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pytest
 from buffers import compute
-from test_builder_layers import assert_close, normal
+from test_builder_layers import assert_close
+from text_models import normal
 
 import marquet
 

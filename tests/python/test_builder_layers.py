@@ -6,12 +6,9 @@ import numpy as np
 import pytest
 from buffers import compute
 from numpy.lib.stride_tricks import sliding_window_view
+from text_models import normal
 
 pytestmark = pytest.mark.long_on_opencl
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 
 
 def assert_close(found, expected):

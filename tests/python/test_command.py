@@ -13,6 +13,7 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
+from places import COMMAND
 
 import marquet
 
@@ -178,8 +179,7 @@ def test_devices_lists_what_python_does(command):
 def test_progress_shows_on_a_terminal_only():
     onnx.save(models.endless(), "endless.onnx")
     np.save("x.npy", np.ones(1, np.float32))
-    program = Path(marquet.__file__).with_name("bin") / "marquet"
-    words = [program, "run", "endless.onnx", "-i", "x.npy", "--device", "cpu", "--timeout", "2.5"]
+    words = [COMMAND, "run", "endless.onnx", "-i", "x.npy", "--device", "cpu", "--timeout", "2.5"]
     screen, terminal = pty.openpty()
     with subprocess.Popen(words, stderr=terminal), subprocess.Popen(words, stderr=subprocess.PIPE) as piped:
         assert re.fullmatch(rb"marquet: [^\r\n]*deadline\n", piped.stderr.read())

@@ -34,7 +34,7 @@ def compiled(source):
 def kernels_built(path, device, cache):
     """Runs the file in a new process whose cache is empty, and counts the kernels that it had to compile."""
     script = "import sys, numpy, marquet; marquet.load(*sys.argv[1:]).run({'x': numpy.ones((3, 24), 'f')})"
-    environment = os.environ | {"MARQUET_CACHE_DIR": str(cache), "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = os.environ | {"MARQUET_CACHE_DIR": str(cache)}
     subprocess.run([sys.executable, "-c", script, path, device], env=environment, check=True)
     return sum(entry.is_file() for entry in cache.rglob("*"))
 

@@ -10,11 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cpu_cases import CASES
+from places import COMMAND, ROOT
 
 import marquet
 
-ROOT = Path(__file__).parents[2]
-COMMAND = Path(marquet.__file__).parent / "bin" / "marquet"
 LEVELS = {
     "x86_64": ["baseline", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx"],
     "aarch64": ["baseline", "neon_dot"],

@@ -11,11 +11,10 @@ import example_models as models
 import numpy as np
 import pytest
 from PIL import Image
+from places import PACKAGE, ROOT
 
 import marquet
 
-ROOT = Path(__file__).parents[2]
-PACKAGES = Path(marquet.__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -62,14 +61,14 @@ def files(tmp_path, monkeypatch):
 def prefix(tmp_path_factory):
     """An installation that has been moved, so that it cannot lean on the place where it was made."""
     folder = tmp_path_factory.mktemp("installed")
-    check("cmake", "--install", PACKAGES.parent, "--prefix", folder / "before")
+    check("cmake", "--install", PACKAGE.parents[1], "--prefix", folder / "before")
     return (folder / "before").rename(folder / "after")
 
 
 @pytest.mark.parametrize("script", list(scripts()))
 def test_python(script):
     Path("example.py").write_text(script)
-    check(sys.executable, "example.py", PYTHONPATH=str(PACKAGES))
+    check(sys.executable, "example.py")
 
 
 @pytest.mark.parametrize("lines", list(command_lists()))

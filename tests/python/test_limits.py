@@ -4,11 +4,11 @@ import _thread
 import os
 import subprocess
 import threading
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from places import COMMAND
 from text_models import assert_close, normal, parse
 
 import marquet
@@ -169,7 +169,7 @@ def test_over_two_gigabytes_of_weights_load_without_a_second_copy(device, tmp_pa
     np.save(tmp_path / "at.npy", [rows - 1])
 
     words = ["run", "model.onnx", "-i", "at.npy", "-o", "y.npz", "--device", device]
-    process = subprocess.Popen([Path(marquet.__file__).parent / "bin" / "marquet", *words], cwd=tmp_path)
+    process = subprocess.Popen([COMMAND, *words], cwd=tmp_path)
     _, process.returncode, usage = os.wait4(process.pid, 0)
     assert process.returncode == 0
     np.testing.assert_array_equal(np.load(tmp_path / "y.npz")["y"][0], normal(columns))

@@ -2,10 +2,10 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from places import ROOT
 from text_models import normal, oracle, parse
 
 import marquet
@@ -70,7 +70,7 @@ def test_statistics_of_large_activations(device):
 @pytest.fixture(scope="module")
 def flan_t5(tmp_path_factory):
     folder = tmp_path_factory.mktemp("flan_t5")
-    script = Path(__file__).parents[2] / "bench" / "export_pretrained.py"
+    script = ROOT / "bench" / "export_pretrained.py"
     subprocess.run([sys.executable, script, "flan_t5", folder, "--exporter=torchscript"], check=True)
     return folder
 

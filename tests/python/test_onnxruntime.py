@@ -144,7 +144,6 @@ print(json.dumps([vector.tolist() for vector in embedder.embed(texts, batch_size
 @pytest.mark.integration
 def test_fastembed_runs_on_it_unmodified():
     def embed(package):
-        folder = Path(marquet.__file__).parents[1]
-        return json.loads(subprocess.check_output([sys.executable, "-c", EMBED, package], cwd=folder))
+        return json.loads(subprocess.check_output([sys.executable, "-c", EMBED, package]))
 
     assert_allclose(embed("marquet"), embed("onnxruntime"), atol=1e-5)

@@ -20,7 +20,7 @@ SMALL_GPU = "units=4 threads=64 local_bytes=16384 double=0 shared_memory=0"
 def python(code, **environment):
     """Runs code in a process of its own, since the driver and the limits are chosen once in each."""
     head = "import marquet, numpy as np, pytest; from gpu_kernels import *\n"
-    settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | {k: str(v) for k, v in environment.items()}
+    settings = os.environ | {name: str(value) for name, value in environment.items()}
     command = [sys.executable, "-c", head + textwrap.dedent(code)]
     process = subprocess.run(command, env=settings, capture_output=True, text=True, check=False)
     assert process.returncode == 0, process.stdout + process.stderr

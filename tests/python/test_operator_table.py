@@ -1,13 +1,13 @@
 """The table in docs/operators.md is generated. Run this file as a script to write it again."""
 
 from collections import defaultdict
-from pathlib import Path
 
 import onnx
+from places import ROOT
 
 import marquet
 
-PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
+PAGE = ROOT / "docs" / "operators.md"
 MARK = "<!-- The rest is written by tests/python/test_operator_table.py. -->\n"
 FIRST_OPSET = 7
 

@@ -1,16 +1,16 @@
 """The wheel, the source package and an install from git, each in a new environment outside the checkout."""
 
 import os
+import re
 import subprocess
 import venv
 import zipfile
-from pathlib import Path
 
 import example_models as models
 import pytest
+from places import ROOT
 
 pytestmark = pytest.mark.long
-ROOT = Path(__file__).parents[2]
 
 SCRIPT = """
 import importlib.metadata, marquet, pathlib
@@ -22,7 +22,7 @@ assert importlib.metadata.entry_points(group="torch_dynamo_backends", name="marq
 
 def install_and_try(requirement, folder):
     """Returns the environment's folder."""
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "MARQUET_PYTHON")}
     venv.create(folder / "venv", with_pip=True)
     models.saved(models.negate(), folder)
     for program, *words in (
@@ -40,11 +40,14 @@ def test_the_wheel_is_small_and_stands_alone(tmp_path):
     (wheel,) = tmp_path.glob("dist/*manylinux*.whl")
     assert wheel.stat().st_size < 15_000_000
     assert "marquet/py.typed" in zipfile.ZipFile(wheel).namelist()
-    (package,) = install_and_try(str(wheel), tmp_path).glob("lib/*/site-packages/marquet")
+    (package,) = install_and_try(f"{wheel}[cuda]", tmp_path).glob("lib/*/site-packages/marquet")
     libraries = subprocess.check_output(["ldd", package / "bin/marquet", *package.glob("_native*.so")], text=True)
     for line in libraries.splitlines():
         if any(name in line for name in ("libmarquet", "libhwy", "libfmt", "libzip", "libstb")):
             assert str(tmp_path) in line
+    # NVRTC is opened only beside a GPU, so this follows the library's search path by hand.
+    section = subprocess.check_output(["readelf", "--dynamic", package / "libmarquet.so"], text=True)
+    assert any((package / folder / "libnvrtc.so.13").exists() for folder in re.findall(r"\$ORIGIN/([^]:]+)", section))
 
 
 def test_it_installs_from_git(tmp_path):

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 
 import example_models as models
 import ml_dtypes
@@ -213,8 +212,7 @@ def test_an_endless_run_can_be_stopped():
 
 def test_importing_the_package_imports_no_large_one():
     script = "import sys, marquet; print(sorted({'onnx', 'ml_dtypes', 'ray', 'torch'} & sys.modules.keys()))"
-    folder = Path(marquet.__file__).parents[1]
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=folder, text=True) == "[]\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
 def test_the_onnx_backend_runs_a_model_and_a_node():

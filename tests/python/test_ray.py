@@ -11,7 +11,6 @@ import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import example_models as models
 import numpy as np
@@ -31,18 +30,16 @@ def free_port():
 
 @pytest.fixture(scope="module")
 def ray():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(Path(marquet.__file__).parents[1]))
-        import ray
-        from ray.cluster_utils import Cluster
+    import ray
+    from ray.cluster_utils import Cluster
 
-        cluster = Cluster()
-        for _ in range(2):
-            cluster.add_node(num_cpus=1, object_store_memory=200 << 20, include_dashboard=False)
-        ray.init(cluster.address, log_to_driver=False)
-        yield ray
-        ray.shutdown()
-        cluster.shutdown()
+    cluster = Cluster()
+    for _ in range(2):
+        cluster.add_node(num_cpus=1, object_store_memory=200 << 20, include_dashboard=False)
+    ray.init(cluster.address, log_to_driver=False)
+    yield ray
+    ray.shutdown()
+    cluster.shutdown()
 
 
 def test_the_predictor_adds_outputs_to_a_dataset(ray, tmp_path):
