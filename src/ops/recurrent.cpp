@@ -112,7 +112,11 @@ RecurrentResult recurrent(Tensor x, const Recurrence& layer) {
     steps[time] = next.hidden;
     if (layer.lengths) {
       const Tensor running = map(
-          unsqueeze(*layer.lengths, {1}), [&](Scalar end) { return static_cast<double>(time) < end; }, boolean);
+          unsqueeze(*layer.lengths, {1}),
+          [&](Scalar end) {
+            return static_cast<double>(time) < end.writer().position(end.writer().bound(end, length + 1));
+          },
+          boolean);
       steps[time] = select(running, next.hidden, zeros);
       next = {select(running, next.hidden, state.hidden), select(running, next.memory, state.memory)};
     }

@@ -1,6 +1,7 @@
 #include "passes/rewriting.hpp"
 
 #include <algorithm>
+#include <set>
 
 namespace marquet::core {
 namespace {
@@ -15,6 +16,23 @@ bool is_exact(const Graph& graph, Scalar scalar, Type type) {
   return step.op == (type == f16 ? Op::round_f16 : Op::round_bf16);
 }
 
+// The bounds that an index takes positions from, and that `definition` would never look at, as when it broadcasts.
+std::set<int> ignored_bounds(const Index& index, const Formula& definition) {
+  std::set<int> bounds;
+  if (std::ranges::none_of(index, &Expr::uses_data)) return bounds;
+  const auto for_each_bound = [](Expr position, const auto& visit) {
+    replace(position, [&](const Atom& atom) -> std::optional<Expr> {
+      if (atom.kind == Atom::datum) visit(atom.number);
+      return {};
+    });
+  };
+  for (const Expr position : index) for_each_bound(position, [&](int bound) { bounds.insert(bound); });
+  for (const Expr position : definition.positions()) {
+    if (!position.uses_data()) for_each_bound(substitute(position, index), [&](int bound) { bounds.erase(bound); });
+  }
+  return bounds;
+}
+
 }  // namespace
 
 Scalar as_stored(const Graph& graph, Scalar scalar, int value) {
@@ -27,7 +45,13 @@ void inline_loads(const Graph& graph, Formula& formula, const DefinitionOf& defi
   if (std::ranges::none_of(formula.code, is_defined)) return;
   formula = rewritten(formula, [&](FormulaWriter& writer, const Instruction& step) -> std::optional<Scalar> {
     if (!is_defined(step)) return {};
-    const Scalar inner = writer.splice(definition_of(step.source)->formula, &step.index, step.guards)[0];
+    const Formula& definition = definition_of(step.source)->formula;
+    Scalar inner = writer.splice(definition, &step.index, step.guards)[0];
+    // A bound is never negative. Asking keeps it in the formula, so that an index out of range is still an error.
+    for (const int number : ignored_bounds(step.index, definition)) {
+      const Scalar bound(writer, number);
+      inner = select(bound < 0, cast(bound, inner.type()), inner);
+    }
     return select(writer.inside(step.guards), as_stored(graph, inner, step.source), 0.0);
   });
 }

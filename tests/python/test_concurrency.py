@@ -26,16 +26,18 @@ MODEL = parse(
     gain=normal(16),
 )
 INPUTS = [{"x": normal(batch, length, 16)} for batch in (2, 3) for length in (5, 6, 7, 8)]
+# More shapes than any back end keeps ready.
+MANY_INPUTS = [{"x": normal(batch, length, 16)} for batch in (2, 3, 4) for length in range(5, 29)]
 
 
 def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-def run_from_threads(model, expected, count):
+def run_from_threads(model, inputs, expected, count):
     def work(seed):
-        for number in np.random.default_rng(seed).integers(0, len(INPUTS), count // 8):
-            assert model.run(INPUTS[number])["y"].tobytes() == expected[number].tobytes()
+        for number in np.random.default_rng(seed).integers(0, len(inputs), count // 8):
+            assert model.run(inputs[number])["y"].tobytes() == expected[number].tobytes()
 
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(work, range(8)))
@@ -46,16 +48,16 @@ def test_threads_get_the_single_threaded_bits(device):
     expected = [alone.run(inputs)["y"] for inputs in INPUTS]
     assert_close({"y": expected[0]}, oracle(MODEL)(INPUTS[0]), 1e-4)
     # A fresh model, so that the threads also race to compile.
-    run_from_threads(marquet.load(MODEL, device), expected, 400)
+    run_from_threads(marquet.load(MODEL, device), INPUTS, expected, 400)
 
 
 @pytest.mark.long
 def test_memory_stays_flat(device, request):
     model = marquet.load(MODEL, device)
-    expected = [model.run(inputs)["y"] for inputs in INPUTS]
-    run_from_threads(model, expected, 10_000)
+    expected = [model.run(inputs)["y"] for inputs in MANY_INPUTS]
+    run_from_threads(model, MANY_INPUTS, expected, 10_000)
     before = resident_bytes()
-    run_from_threads(model, expected, 100_000)
+    run_from_threads(model, MANY_INPUTS, expected, 100_000)
     assert request.config.getoption("sanitized") or resident_bytes() - before < 4 << 20
 
 

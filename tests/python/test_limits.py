@@ -127,12 +127,14 @@ def test_a_model_still_works_after_memory_ran_out(device, is_inside):
         "rows = Unsqueeze(at, last)  y = GatherND(x, rows)",
         "two = Gather(x, both)  y = ScatterElements(x, at, two)",
         "two = Gather(x, both)  rows = Unsqueeze(at, last)  y = ScatterND(x, rows, two)",
+        "one = ReduceMax(x)  same = Expand(one, five)  y = Gather(same, at)",
+        "same = ConstantOfShape(five)  y = Gather(same, at)",
     ],
-    ids=lambda node: node.split("y = ")[1].split("(")[0],
+    ids=["Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND", "broadcast", "uniform"],
 )
 def test_an_index_out_of_range_is_an_error(device, node):
     model = marquet.load(
-        parse(f"g (float[5] x, int64[2] at) => (float[?] y) {{ {node} }}", last=[-1], both=[1, 0]), device
+        parse(f"g (float[5] x, int64[2] at) => (float[?] y) {{ {node} }}", last=[-1], both=[1, 0], five=[5]), device
     )
     good = {"x": normal(5), "at": np.array([4, -5])}
     expected = model.run(good)
@@ -140,6 +142,16 @@ def test_an_index_out_of_range_is_an_error(device, node):
         with pytest.raises(marquet.Error, match=r'"y".*out of range'):
             model.run({"x": normal(5), "at": np.array([1, index])})
         assert_close(model.run(good), expected, tolerance=0)
+
+
+@pytest.mark.long_on_opencl
+def test_a_sequence_longer_than_its_tensor_is_an_error(device):
+    text = 'g (float[3, 1, 2] x, int32[1] n) => (float[] y) { y = RNN<hidden_size = 2>(x, w, w, "", n) }'
+    model = marquet.load(parse(text, w=normal(1, 2, 2)), device)
+    for length in (4, -1):
+        with pytest.raises(marquet.Error, match="out of range"):
+            model.run({"x": normal(3, 1, 2), "n": np.int32([length])})
+    assert model.run({"x": normal(3, 1, 2), "n": np.int32([3])})["y"].all()
 
 
 @pytest.mark.long

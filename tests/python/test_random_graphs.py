@@ -1,11 +1,14 @@
+import random
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from random_graphs.case import Case
+from random_graphs.case import Case, Ref, Step
 from random_graphs.draft import Draft
 from random_graphs.generate import THEMES, generate
 from random_graphs.shrink import find_fault, shrink
+
+import marquet
 
 
 @pytest.mark.parametrize("theme", THEMES)
@@ -47,3 +50,18 @@ def test_only_a_weight_that_underflows_may_keep_an_infinity(score, may_be_infini
     assert np.isnan(wanted)
     assert (case.compare(y, wanted, np.float16([[np.inf]]), False) is None) == may_be_infinite
     assert all(case.compare(y, wanted, np.float16([[wrong]]), False) for wrong in (-np.inf, 1))
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_an_index_out_of_range_is_an_error_after_any_network(device):
+    for seed in range(300):
+        case = generate(seed, "movers")
+        last, choose = case.steps[-1].result, random.Random(seed)
+        if not last.shape or 0 in last.shape:
+            continue
+        axis = choose.randrange(len(last.shape))
+        index = Step(Ref(last.number + 1, "int64", (1,), True), data=np.int64([last.shape[axis]]))
+        gather = Step(replace(last, number=last.number + 2), "Gather", (last, index.result), {"axis": axis})
+        case = Case((*case.steps, index, gather), ((gather.result, (None, None)),), {})
+        with pytest.raises(marquet.Error, match="out of range"):
+            case.run(marquet.load(case.build(), device))
