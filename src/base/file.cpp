@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -59,6 +60,11 @@ void replace_file(const std::filesystem::path& path, std::span<const std::string
   }
 }
 
+struct Unmap {
+  void operator()(std::byte* start) const { munmap(start, length); }
+  size_t length;
+};
+
 }  // namespace
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
@@ -80,6 +86,34 @@ MappedFile::~MappedFile() {
 void MappedFile::release(std::string_view part) const {
   const size_t into_page = (part.data() - bytes_.data()) % getpagesize();
   madvise(const_cast<char*>(part.data() - into_page), part.size() + into_page, MADV_DONTNEED);
+}
+
+std::shared_ptr<std::byte> copy_to_disk(std::string_view bytes, const MappedFile& source) {
+  constexpr size_t chunk = size_t{64} << 10, overread = 64;
+  const size_t length = bytes.size() + overread;
+  // Passing this limit would end the process.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < length) return nullptr;
+  try {
+    std::error_code missing;
+    const Descriptor file(std::filesystem::temp_directory_path(missing), O_TMPFILE | O_EXCL | O_RDWR);
+    // The system keeps together what was written together, and maps all of it when one row is read.
+    for (size_t start = 0; start < bytes.size(); start += chunk) {
+      const std::string_view part = bytes.substr(start, chunk);
+      file.write_all({&part, 1});
+      if (start % (64 * chunk) == 0) source.release(bytes);
+    }
+    source.release(bytes);
+    require_success(ftruncate(file.number(), static_cast<off_t>(length)) == 0);
+    void* const start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, file.number(), 0);
+    require_success(start != MAP_FAILED);
+    return {static_cast<std::byte*>(start), Unmap{length}};
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
+void release_if_on_disk(const std::shared_ptr<std::byte>& data) {
+  if (const auto* mapping = std::get_deleter<Unmap>(data)) madvise(data.get(), mapping->length, MADV_DONTNEED);
 }
 
 void write_atomically(const std::filesystem::path& path, std::span<const std::string_view> parts) {

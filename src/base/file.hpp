@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string_view>
 
@@ -21,6 +22,12 @@ class MappedFile {
  private:
   std::string_view bytes_;
 };
+
+// A read-only copy of the bytes in a temporary file that has no name. Only the pages that are read take the process's
+// memory, and the system can drop them again. Null if there is no room for the file.
+std::shared_ptr<std::byte> copy_to_disk(std::string_view bytes, const MappedFile& source);
+// As MappedFile::release, for all of such a copy. It does nothing to other memory.
+void release_if_on_disk(const std::shared_ptr<std::byte>& data);
 
 // Replaces `path` with the parts, end to end. Whatever happens meanwhile, it holds all of the old or all of the new.
 void write_atomically(const std::filesystem::path& path, std::span<const std::string_view> parts);

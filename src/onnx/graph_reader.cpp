@@ -1,6 +1,7 @@
 #include "onnx/graph_reader.hpp"
 
 #include <cstring>
+#include <set>
 #include <sstream>
 #include <unordered_map>
 
@@ -86,6 +87,15 @@ std::vector<double> read_reals(Message attribute, int field) {
   return array.reals();
 }
 
+std::set<std::string_view> gathered_names(Message graph) {
+  std::set<std::string_view> names;
+  for (const std::string_view node : graph.all(wire::graph::node)) {
+    if (Message(node).bytes(wire::node::op_type) != "Gather") continue;
+    if (const auto inputs = Message(node).all(wire::node::input); !inputs.empty()) names.insert(inputs.front());
+  }
+  return names;
+}
+
 // Where nodes are being read: in the model itself, or in the body of one call of a function.
 struct Scope {
   // An attribute of a call is read afresh, in the caller's scope, wherever the body refers to it.
@@ -113,17 +123,20 @@ class GraphReader {
 
   Graph read_graph(Message message, const Scope& scope, int depth) {
     Graph graph;
-    const auto add_initializer = [&](Message named, Array (TensorReader::*read)(Message), Message tensor) {
+    const auto add_initializer = [&](Message named, const auto& read) {
       const std::string name = value_name(named.bytes(wire::tensor::name), scope);
-      with_context("initializer \"" + name + "\"", [&] {
-        require(graph.initializers.emplace(name, (tensors_.*read)(tensor)).second, "it is defined twice");
-      });
+      with_context("initializer \"" + name + "\"",
+                   [&] { require(graph.initializers.emplace(name, read()).second, "it is defined twice"); });
     };
+    const std::set<std::string_view> tables = gathered_names(message);
     for (const std::string_view entry : message.all(wire::graph::initializer)) {
-      add_initializer(Message(entry), &TensorReader::dense, Message(entry));
+      const Message tensor(entry);
+      add_initializer(tensor,
+                      [&] { return tensors_.weights(tensor, tables.contains(tensor.bytes(wire::tensor::name))); });
     }
+    tensors_.fill_weights();
     for (const std::string_view entry : message.all(wire::graph::sparse)) {
-      add_initializer(Message(entry).message(wire::sparse::values), &TensorReader::sparse, Message(entry));
+      add_initializer(Message(entry).message(wire::sparse::values), [&] { return tensors_.sparse(Message(entry)); });
     }
     for (const std::string_view entry : message.all(wire::graph::input)) {
       graph.inputs.push_back(read_port(Message(entry), "input", scope));

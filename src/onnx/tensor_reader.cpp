@@ -5,6 +5,7 @@
 
 #include "base/context.hpp"
 #include "base/parallel.hpp"
+#include "base/thread_pool.hpp"
 #include "onnx/limits.hpp"
 #include "onnx/type_codes.hpp"
 
@@ -15,6 +16,8 @@ namespace fs = std::filesystem;
 
 // Two-bit elements take four times the room once unpacked, and a one-byte varint may become eight.
 constexpr size_t growth = 8;
+// In bytes.
+constexpr size_t smallest_on_pages = 32 << 10, smallest_on_disk = 32 << 20, chunk = 2 << 20;
 
 int packed_bits(Type type) { return type == boolean ? 8 : bit_width(type); }
 
@@ -30,13 +33,11 @@ Integers read_shape(wire::Message tensor, int field) {
 size_t packed_size(Type type, const Integers& shape) { return (element_count(shape) * packed_bits(type) + 7) / 8; }
 
 void copy_out(Source from, std::byte* to) {
-  constexpr size_t chunk = size_t{2} << 20;
-  const auto copy_chunk = [&](int64_t number) {
-    const std::string_view part = from.bytes.substr(number * chunk, chunk);
-    std::ranges::copy(part, reinterpret_cast<char*>(to) + number * chunk);
-    if (from.file != nullptr && part.size() >= chunk / 32) from.file->release(part);
-  };
-  parallel_for(static_cast<int64_t>((from.bytes.size() + chunk - 1) / chunk), copy_chunk);
+  for (size_t start = 0; start < from.bytes.size(); start += chunk) {
+    const std::string_view part = from.bytes.substr(start, chunk);
+    std::memcpy(to + start, part.data(), part.size());
+    if (from.file != nullptr && part.size() >= smallest_on_pages) from.file->release(part);
+  }
 }
 
 // Narrow elements form one stream of bits, lowest first.
@@ -107,7 +108,8 @@ Array TensorReader::allocate(Type type, Integers shape) {
 Source TensorReader::external_file(const std::string& location) {
   if (weights_) return *weights_;
   require(path_.has_value(), "a model given as bytes has no folder to look in; load it by its path");
-  const fs::path path = resolve(*path_, location);
+  fs::path& path = resolved_[location];
+  if (path.empty()) path = resolve(*path_, location);
   const auto [entry, is_new] = files_.try_emplace(path, path);
   const MappedFile& file = entry->second;
   if (is_new) allowance_ += growth * file.bytes().size();
@@ -164,16 +166,41 @@ Array TensorReader::from_lists(Type type, Integers shape, wire::Message tensor) 
   return array;
 }
 
+std::optional<Source> TensorReader::raw_part(wire::Message tensor, size_t bytes) {
+  if (tensor.integer(wire::tensor::location) != 0) return external_part(tensor, bytes);
+  const std::string_view raw = tensor.bytes(wire::tensor::raw);
+  return raw.empty() ? std::nullopt : std::optional(Source{raw, model_.file});
+}
+
 Array TensorReader::dense(wire::Message tensor) {
   const Type type = type_of_code(tensor.integer(wire::tensor::type));
   Integers shape = read_shape(tensor, wire::tensor::extents);
-  if (tensor.integer(wire::tensor::location) != 0) {
-    return from_raw(type, shape, external_part(tensor, packed_size(type, shape)));
-  }
-  if (const std::string_view raw = tensor.bytes(wire::tensor::raw); !raw.empty()) {
-    return from_raw(type, std::move(shape), {raw, model_.file});
-  }
-  return from_lists(type, std::move(shape), tensor);
+  const std::optional<Source> raw = raw_part(tensor, packed_size(type, shape));
+  return raw ? from_raw(type, std::move(shape), *raw) : from_lists(type, std::move(shape), tensor);
+}
+
+Array TensorReader::weights(wire::Message tensor, bool is_table) {
+  Array array{type_of_code(tensor.integer(wire::tensor::type)), read_shape(tensor, wire::tensor::extents), nullptr};
+  const size_t bytes = array.bytes();
+  if (bytes < smallest_on_pages || bit_width(array.type) < 8 || array.type == boolean) return dense(tensor);
+  const std::optional<Source> raw = raw_part(tensor, bytes);
+  if (!raw || raw->bytes.size() != bytes) return dense(tensor);
+  charge(bytes);
+  // Weights that the caller gave as bytes may be meant never to reach a disk.
+  if (is_table && bytes >= smallest_on_disk && raw->file != nullptr) array.data = copy_to_disk(raw->bytes, *raw->file);
+  if (array.data) return array;
+  array.data = pages_.take(static_cast<int64_t>(bytes));
+  for (size_t start = 0; start < bytes; start += chunk)
+    unfilled_.push_back({{raw->bytes.substr(start, chunk), raw->file}, {array.data, array.data.get() + start}});
+  return array;
+}
+
+void TensorReader::fill_weights() {
+  // Each thread has a stretch of its own, since two that met on a new huge page would both clear it.
+  const int64_t count = std::ssize(unfilled_);
+  run_phases({&count, 1}, usable_cores(),
+             [&](size_t /*phase*/, int64_t task) { copy_out(unfilled_[task].from, unfilled_[task].to.get()); });
+  unfilled_.clear();
 }
 
 Array TensorReader::sparse(wire::Message tensor) {

@@ -5,6 +5,7 @@
 
 #include "base/array.hpp"
 #include "base/file.hpp"
+#include "base/pages.hpp"
 #include "onnx/wire.hpp"
 
 namespace marquet::core::onnx {
@@ -27,6 +28,10 @@ class TensorReader {
 
   Array dense(wire::Message tensor);
   Array sparse(wire::Message tensor);
+  // As `dense`, but a large tensor has its elements only after `fill_weights`, which copies them all on all cores.
+  // A large table, of which a run looks up only a few rows, is kept on disk.
+  Array weights(wire::Message tensor, bool is_table);
+  void fill_weights();
 
   // Counts memory that the model takes once read, and throws if a small file has asked for a great deal.
   void charge(size_t bytes);
@@ -35,14 +40,23 @@ class TensorReader {
   Array allocate(Type type, Integers shape);
   Array from_raw(Type type, Integers shape, Source raw);
   Array from_lists(Type type, Integers shape, wire::Message tensor);
+  std::optional<Source> raw_part(wire::Message tensor, size_t bytes);
   Source external_part(wire::Message tensor, size_t bytes);
   Source external_file(const std::string& location);
 
   Source model_;
   std::optional<std::filesystem::path> path_;
   std::optional<Source> weights_;
+  std::map<std::string, std::filesystem::path> resolved_;
   std::map<std::filesystem::path, MappedFile> files_;
   size_t allowance_;
+
+  struct Copy {
+    Source from;
+    std::shared_ptr<std::byte> to;
+  };
+  PageSupply pages_;
+  std::vector<Copy> unfilled_;
 };
 
 }  // namespace marquet::core::onnx

@@ -69,9 +69,43 @@ def with_holes(image):
     return image
 
 
-@case("f32 panels")
+@case("f32 panels|pairs")
 def deep_product(b):
     return b.op("Relu", b.op("MatMul", b.any(37, 2101), b.data(2101, 83)) + b.data(83) + b.any(37, 83))
+
+
+@case("f32 panels|pairs")
+def rows_and_columns_of_any_size(b):
+    rows, columns = (np.float32(10) ** b.random.integers(-12, 13, shape).astype(np.float32) for shape in [(41, 1), 99])
+    x, weights = np.abs(b.data(41, 200)) * rows, b.data(200, 99) * columns
+    x[7], weights[:, 5] = 0, 0
+    return b.op("MatMul", b.given(x), weights) / b.given(rows * columns)
+
+
+@case("f32 panels|pairs")
+def extreme_rows(b):
+    sizes = np.ones((60, 1), np.float32)
+    sizes[:4, 0] = 1e-30, 1e-18, 1e18, 1e35
+    x = b.data(60, 100) * sizes
+    x[50, 4], x[51, 5], x[52, 7:9] = np.nan, np.inf, [-np.inf, np.inf]
+    return b.op("MatMul", b.given(x), b.data(100, 70)) / b.given(sizes)
+
+
+@case("f32 panels")
+def ignored_input(b):
+    x, weights = b.data(20, 100), b.data(100, 70)
+    x[:, 31], weights[31] = 1e9, 0
+    return b.op("MatMul", b.given(x), weights)
+
+
+@case("f32 panels", 0)
+def permutation(b):
+    return b.op("MatMul", b.any(20, 100), b.random.permutation(np.eye(100, dtype=np.float32)))
+
+
+@case("f32 panels|pairs")
+def strided_groups(b):
+    return b.layer(b.any(1, 46, 27, 25), 134, 3, 3, group=2, strides=[2, 2])
 
 
 @case("f32 panels")
@@ -201,7 +235,7 @@ def function_of_a_byte(b):
     return b.codes(x * b.rounded(b.op("Sigmoid", x), 1 / 255, np.uint8(0)), 0.03, np.int8(-100))
 
 
-@case("panels|bf16", 1e-2, "bf16")
+@case("panels|pairs|bf16", 1e-2, "bf16")
 def narrow_floats(b):
     return b.layer(b.op("Relu", b.layer(b.any(1, 27, 9, 11), 1100, 3, 3, strides=[2, 1])), 45, 1, 1)
 

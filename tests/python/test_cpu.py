@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cpu_cases import CASES
+from cpu_cases import CASES, Draft
 from places import COMMAND, ROOT
 
 import marquet
@@ -79,6 +79,20 @@ def test_an_idle_model_uses_no_processor(device):
     time.sleep(0.3)
     assert len(before) >= 3
     assert sum(helper_ticks()) <= sum(before) + 1
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_a_large_table_stays_out_of_memory_and_outlives_its_file(device, has_room, tmp_path, monkeypatch):
+    draft = Draft()
+    table, rows = draft.data(70_000, 128), draft.random.integers(70_000, size=9)
+    draft.output("y", draft.op("Gather", table, draft.given(rows)))
+    draft.save(tmp_path / "table.onnx")
+    monkeypatch.setenv("TMPDIR", str(tmp_path if has_room else tmp_path / "missing"))
+    model = marquet.load(tmp_path / "table.onnx", device)
+    for path in tmp_path.iterdir():
+        path.write_bytes(b"")
+    np.testing.assert_array_equal(model.run(draft.inputs)["y"], table[rows])
+    assert (f"{tmp_path}/#" in Path("/proc/self/maps").read_text()) == has_room
 
 
 def test_an_unknown_level_is_refused(device):

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/steps/step.hpp"
 #include "backends/cpu/tasks.hpp"
+#include "base/pages.hpp"
 #include "base/parallel.hpp"
 #include "plan/arena.hpp"
 

@@ -32,6 +32,9 @@ bool may_use_amx() {
   return syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
 }
 
+// Since its first with AVX-512, AMD's cores have two adders beside their two multipliers. Intel's share their ports.
+bool has_spare_adders() { return __builtin_cpu_is("amd") != 0; }
+
 std::vector<Level> levels() {
   const auto has = [](int subleaf, int word, int bit) {
     std::array<unsigned, 4> words{};
@@ -51,6 +54,8 @@ std::vector<Level> levels() {
 }
 #else
 constexpr bool byte_dot_is_signed = true;
+
+bool has_spare_adders() { return false; }
 
 std::vector<Level> levels() {
   std::vector<Level> all{{"baseline", true, InstructionSet::baseline}};
@@ -100,11 +105,12 @@ Machine Machine::detect() {
                   .has_byte_dot = level.has_byte_dot,
                   .has_bf16_dot = level.has_bf16_dot,
                   .has_amx = level.has_amx,
+                  .has_spare_adders = cpu::has_spare_adders(),
                   .byte_dot_is_signed = cpu::byte_dot_is_signed,
                   .level1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
                   .level2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10)};
-  for (const auto add : {add_chain_kernels, add_product_kernels, add_narrow_product_kernels, add_nibble_kernels,
-                         add_winograd_kernels, add_row_kernels}) {
+  for (const auto add : {add_chain_kernels, add_product_kernels, add_narrow_product_kernels, add_paired_product_kernels,
+                         add_nibble_kernels, add_winograd_kernels, add_row_kernels}) {
     add(level.set, machine.kernels);
   }
   return machine;

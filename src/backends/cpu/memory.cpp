@@ -1,27 +1,16 @@
 #include "backends/cpu/memory.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
+#include "base/pages.hpp"
 #include "plan/device.hpp"
 
 namespace marquet::core::cpu {
 namespace {
 
-constexpr int64_t huge_page = 2 << 20, overread = 256;
+constexpr int64_t huge_page = 2 << 20;
 
 }  // namespace
-
-std::shared_ptr<std::byte> allocate_pages(int64_t bytes) {
-  const int64_t alignment = bytes >= huge_page / 2 ? huge_page : 1;
-  const size_t length = round_up(bytes, alignment) + alignment + overread;
-  void* const block = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  require(block != MAP_FAILED, "out of memory: cannot allocate {} bytes", bytes);
-  std::byte* const start = static_cast<std::byte*>(block) + (-reinterpret_cast<uintptr_t>(block) & (alignment - 1));
-  if (alignment == huge_page) madvise(start, round_up(bytes, huge_page), MADV_HUGEPAGE);
-  return {start, [block, length](std::byte*) { munmap(block, length); }};
-}
 
 const std::byte* WeightStore::add(int64_t bytes, const std::function<void(std::byte*)>& fill,
                                   const CompileOptions& options) {

@@ -14,9 +14,6 @@ struct CompileOptions;
 
 namespace marquet::core::cpu {
 
-// Zeroed memory that goes back to the system when it is freed. Large blocks lie on huge pages.
-std::shared_ptr<std::byte> allocate_pages(int64_t bytes);
-
 // Holds packed weights end to end, in the order in which a run reads them.
 class WeightStore {
  public:

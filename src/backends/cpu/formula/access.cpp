@@ -150,7 +150,7 @@ void Access::look_ahead(const Chunk& chunk, Lookahead& lookahead, Context& conte
   int64_t* const offsets = row_parts(*locator, chunk, chunk.rows, context.scratch);
   // An offset of the column may be needed to bring that of the row inside the buffer.
   for (int64_t row = 0; row < chunk.rows; ++row) offsets[row] += first;
-  lookahead.add({context.buffers[source], offsets}, chunk.rows, last - first + size);
+  lookahead.add({context.buffers[source], offsets}, chunk.rows, last - first + size, is_store);
 }
 
 Rows Access::rows(const Chunk& chunk, std::span<const Matrix> matrices, Context& context) const {

@@ -32,10 +32,9 @@ Node with_groups_as_columns(Node node) {
 }
 
 // Large weights should reach each thread only in part, so there should be the same number of panels for each.
-int64_t panel_vectors_for(const Node& node, const Loading& loading) {
+int64_t panel_vectors_for(const Node& node, const Loading& loading, int64_t best) {
   const Kernels& kernels = loading.example.machine.kernels;
   const Integers weights = loading.example(node.as<Contraction>()->weights.shape);
-  int64_t best = kernels.panel_vectors;
   if (element_count(weights) < (1 << 17)) return best;
   const auto cost = [&](int64_t vectors) {
     const int64_t panels = weights[0] * divide_up(weights[1], vectors * kernels.lanes);
@@ -43,6 +42,11 @@ int64_t panel_vectors_for(const Node& node, const Loading& loading) {
   };
   for (int64_t vectors = best - 1; vectors >= 2; --vectors) best = cost(vectors) < cost(best) ? vectors : best;
   return best;
+}
+
+// Balancing a row has a cost for each of its steps, and finishing it one for each column.
+bool pairing_pays(int64_t columns, int64_t depth, const Machine& machine) {
+  return machine.has_spare_adders && machine.kernels.paired_product != nullptr && columns >= 64 && depth >= 96;
 }
 
 Factors byte_factors(const Node& node, bool fills_tiles, const Loading& loading) {
@@ -111,11 +115,15 @@ Step contraction_step(const Node& original, const Loading& loading) {
   Factors factors = has_bytes      ? byte_factors(node, fills_tiles, loading)
                     : may_use_bf16 ? Factors{fills_tiles ? Multiplier::bf16_tiles : Multiplier::bf16_pairs, bf16, bf16}
                                    : Factors{};
-  factors.panel_vectors = panel_vectors_for(node, loading);
+  factors.panel_vectors = panel_vectors_for(node, loading, machine.kernels.panel_vectors);
   const int64_t side = factors.input == f32 ? winograd_side(node, loading) : 0;
   if (side > 0) return winograd_step(node, side, factors, loading);
-  return factors.input == f32 && has_sparse_window(node, loading) ? sparse_window_step(node, factors, loading)
-                                                                  : direct_step(node, factors, loading);
+  if (factors.input == f32 && has_sparse_window(node, loading)) return sparse_window_step(node, factors, loading);
+  if (factors.input == f32 && pairing_pays(weights[1], depth, machine) && loading.is_constant(contraction.weights)) {
+    factors.multiplier = Multiplier::f32_pairs;
+    factors.panel_vectors = panel_vectors_for(node, loading, 3);
+  }
+  return direct_step(node, factors, loading);
 }
 
 }  // namespace marquet::core::cpu

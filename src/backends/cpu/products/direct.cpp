@@ -12,6 +12,7 @@ class DirectJob final : public Job {
  public:
   DirectJob(const Layer& layer, const Binding& binding)
       : layer_(layer),
+        kernels_(binding.machine.kernels),
         multiplication_(layer, binding),
         tiling_(slides_of(layer.node, binding), multiplication_.workload(), binding) {
     const Factors& factors = layer.factors;
@@ -24,7 +25,7 @@ class DirectJob final : public Job {
     patch_.emplace(layer.input, Patch::Form{factors.input, point_bytes, layer.is_planar}, tiling_, binding);
     window_ = layer.is_depthwise() ? patch_->taps(layer.group_size()) : patch_->window(multiplication_.channels());
     unfolds_ = factors.on_tiles() && !is_pointwise;
-    if (!factors.on_tiles()) multiplication_.set_window(window_);
+    if (!factors.on_tiles() && !factors.is_paired()) multiplication_.set_window(window_);
   }
 
   int64_t tasks() const override { return tiling_.tasks(); }
@@ -34,7 +35,9 @@ class DirectJob final : public Job {
     const Panels& panels = multiplication_.panels();
     const int64_t rows = piece.box.points();
     const std::span strips = piece.box.strips(piece.group, tiling_.extents(), piece.box.size, context.scratch);
-    const Rows input = prepare_input(piece, strips, context);
+    const bool is_ready = std::exchange(*context.kept, piece.number) == piece.number || layer_.is_depthwise();
+    Rows input = prepare_input(piece, strips, is_ready, context);
+    const Pairing pairing = layer_.factors.is_paired() ? balance(input, rows, is_ready, context.scratch) : Pairing();
     const Matrix sums{context.scratch.take(round_up(rows, amx_rows) * panels.width * 4), panels.width * 4};
 
     Lookahead lookahead;
@@ -43,7 +46,7 @@ class DirectJob final : public Job {
     lookahead.pace(rows * piece.panels.count * multiplication_.passes());
     for (int64_t panel = piece.panels.first; panel < piece.panels.end(); ++panel) {
       if (layer_.is_depthwise()) patch_->compute(0, piece.box, panels[panel], input.base, context);
-      multiplication_.run({piece.group, panel, strips, rows}, input, sums, &lookahead, context);
+      multiplication_.run({piece.group, panel, strips, rows, pairing}, input, sums, &lookahead, context);
     }
   }
 
@@ -68,7 +71,8 @@ class DirectJob final : public Job {
     }
     const auto is_ragged = [](Stretch stretch) { return (stretch.last - stretch.first) % 4 != 0; };
     if ((stretches.size() - 1) * 16 > offsets.size() || std::ranges::any_of(stretches, is_ragged)) return false;
-    multiplication_.set_window(stretches);
+    window_ = std::move(stretches);
+    if (!factors.is_paired()) multiplication_.set_window(window_);
     in_place_ = std::move(access);
     return true;
   }
@@ -82,10 +86,9 @@ class DirectJob final : public Job {
     in_place_->look_ahead({{strips, all_channels()}, next.box.points()}, lookahead, context);
   }
 
-  Rows prepare_input(const Tiling::Piece& piece, std::span<const Strip> strips, Context& context) const {
+  Rows prepare_input(const Tiling::Piece& piece, std::span<const Strip> strips, bool is_ready, Context& context) const {
     const int64_t rows = piece.box.points(), pitch = multiplication_.panels().depth * 4;
     if (in_place_) return in_place_->rows({{strips, all_channels()}, rows}, {}, context);
-    const bool is_ready = std::exchange(*context.kept, piece.number) == piece.number || layer_.is_depthwise();
     const int64_t spare = layer_.factors.on_tiles() ? amx_rows * pitch : 0;
     const Rows windows{context.scratch.take(patch_->bytes() + spare),
                        piece.box.offsets(patch_->steps(), context.scratch)};
@@ -102,7 +105,19 @@ class DirectJob final : public Job {
     return unfolded;
   }
 
+  // Replaces the rows by balanced copies of their windows.
+  Pairing balance(Rows& input, int64_t rows, bool is_ready, Scratch& scratch) const {
+    const int64_t room = round_up(rows, 4), pitch = (round_up(multiplication_.panels().depth * 4, 64) + 64) | 64;
+    const Rows balanced{scratch.take(room * pitch), even_offsets(room, pitch, scratch)};
+    auto* const terms = scratch.take<RowTerms>(room);
+    bool& is_paired = *scratch.take<bool>(1);
+    if (!is_ready) is_paired = kernels_.balance_rows(input, window_, rows, balanced, terms);
+    input = balanced;
+    return {is_paired, terms};
+  }
+
   const Layer& layer_;
+  const Kernels& kernels_;
   Multiplication multiplication_;
   Tiling tiling_;
   std::optional<Access> in_place_;
@@ -114,10 +129,11 @@ class DirectJob final : public Job {
 }  // namespace
 
 Step direct_step(const Node& node, const Factors& factors, const Loading& loading) {
-  constexpr std::array names{"f32 panels",          "depthwise",          "small groups",   "bf16 dot products",
-                             "16-bit dot products", "8-bit dot products", "AMX bf16 tiles", "AMX 8-bit tiles"};
+  constexpr std::array names{"f32 panels",         "depthwise",         "small groups",
+                             "f32 pairs",          "bf16 dot products", "16-bit dot products",
+                             "8-bit dot products", "AMX bf16 tiles",    "AMX 8-bit tiles"};
   const auto layer = std::make_shared<Layer>(node, factors, loading);
-  return {layer->nibbles ? "4-bit weights" : names[static_cast<int>(factors.multiplier)],
+  return {layer->nibbles ? "4-bit weights" : names[static_cast<int>(layer->factors.multiplier)],
           [layer](const Binding& binding) { return std::make_unique<DirectJob>(*layer, binding); },
           layer->node.reads()};
 }

@@ -125,9 +125,7 @@ EpilogueParts::EpilogueParts(const Formula& epilogue, const Shape& domain, std::
   }
 }
 
-Epilogue::Epilogue(const EpilogueParts& parts, const Binding& binding)
-    : clamp_(parts.clamp),
-      is_large_(element_count(binding(parts.domain)) * 8 > binding.machine.level2_bytes * binding.threads) {
+Epilogue::Epilogue(const EpilogueParts& parts, const Binding& binding) : clamp_(parts.clamp) {
   if (parts.bias) bias_ = plain_access(*parts.bias, parts.domain, binding);
   if (parts.residual) residual_ = plain_access(*parts.residual, parts.domain, binding);
   if (parts.store) store_ = plain_access(*parts.store, parts.domain, binding);
@@ -135,7 +133,6 @@ Epilogue::Epilogue(const EpilogueParts& parts, const Binding& binding)
 }
 
 void Epilogue::look_ahead(const Tile& tile, Lookahead& lookahead, Context& context) const {
-  if (!is_large_) return;
   if (rest_) rest_->look_ahead(tile, lookahead, context);
 }
 
@@ -146,7 +143,7 @@ void Epilogue::direct(Product& product, const Tile& tile, Context& context) cons
   if (bias_) product.finish.bias = bias_->rows({{{&first, 1}, tile.columns}, 1}, {}, context).row<std::byte>(0);
   if (residual_) product.finish.residual = residual_->rows(chunk, {}, context);
   if (store_) product.output = store_->rows(chunk, {}, context);
-  product.prefetches_finish = is_large_;
+  product.prefetches_finish = store_.has_value();
 }
 
 }  // namespace marquet::core::cpu

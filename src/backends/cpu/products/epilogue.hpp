@@ -35,7 +35,6 @@ class Epilogue {
  private:
   std::optional<Access> bias_, residual_, store_;
   Finish clamp_;
-  bool is_large_;  // Whether its tensors are unlikely to be in a core's own cache.
   std::optional<Program> rest_;
 };
 

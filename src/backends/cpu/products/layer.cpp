@@ -1,5 +1,7 @@
 #include "backends/cpu/products/layer.hpp"
 
+#include <mutex>
+
 #include "ir/scalar.hpp"
 
 namespace marquet::core::cpu {
@@ -24,8 +26,8 @@ bool suits_planes(const Node& node, const Factors& factors, const Loading& loadi
   const int last = static_cast<int>(node.domain.size()) - 1;
   if (last == 2 || !always_at_most(2, contraction.weights.shape[last - 1])) return false;
   // Narrow factors share a lane with their neighbours along the last axis.
-  const bool fills_lanes =
-      factors.multiplier == Multiplier::f32 || (!is_float(factors.input) && contraction.dilations.back() == 1);
+  const bool fills_lanes = factors.multiplier == Multiplier::f32 || factors.is_paired() ||
+                           (!is_float(factors.input) && contraction.dilations.back() == 1);
   return fills_lanes && loading.example(contraction.input.shape[last]) < 16 &&
          load_step(contraction.input.formula, last - 1, loading) == 1;
 }
@@ -47,6 +49,31 @@ const std::byte* sign_corrections(const Layer& layer, const Panels& panels, int6
   });
 }
 
+// The error of a paired sum follows the sizes of its whole row and column, and not those of its terms. The two are
+// alike only if the weights are dense and heed every step, so there are no terms for other weights.
+std::optional<std::vector<float>> pack_balanced(const Packer& packer, int64_t groups, std::byte* to,
+                                                const Loading& loading) {
+  const Panels& panels = packer.panels();
+  const int64_t columns = round_up(panels.columns, panels.lanes);
+  std::vector<float> terms(groups * columns * 2);
+  Integers weighty(groups * panels.depth);
+  bool can_pair = true;
+  std::mutex mutex;
+  for_each_panel(groups, panels, loading, [&](int64_t group, int64_t panel, Context context) {
+    std::byte* const weights = to + panels.offset(group, panel);
+    packer.pack(group, panel, weights, context);
+    auto* const counts = context.scratch.take<int32_t>(panels.depth);
+    std::fill_n(counts, panels.depth, 0);
+    const bool is_dense = loading.example.machine.kernels.balance_columns(
+        weights, panels.pitch(panel), panels.depth, &terms[(group * columns + panels[panel].first) * 2], counts);
+    const std::scoped_lock lock(mutex);
+    can_pair &= is_dense;
+    int64_t* const totals = &weighty[group * panels.depth];
+    std::transform(counts, counts + panels.depth, totals, totals, std::plus());
+  });
+  return can_pair && std::ranges::min(weighty) * 4 >= panels.columns ? std::optional(terms) : std::nullopt;
+}
+
 }  // namespace
 
 Layer::Layer(const Node& contraction, const Factors& factors, const Loading& loading)
@@ -63,17 +90,25 @@ Layer::Layer(const Node& contraction, const Factors& factors, const Loading& loa
   weights = Packer::arrange(weights, factors);
   if (!loading.is_constant(weights)) return;
   const Operand original = std::exchange(node.as<Contraction>()->weights, {node.as<Contraction>()->weights.shape, {}});
-  if (factors.multiplier == Multiplier::f32) nibbles = NibbleWeights::pack(original, factors, loading);
-  if (nibbles) return;
-
+  if (factors.input == f32 && !is_depthwise()) nibbles = NibbleWeights::pack(original, factors, loading);
+  std::optional<std::vector<float>> terms;
   const Packer packer(weights, factors, loading.example);
   const Panels& panels = packer.panels();
   const int64_t groups = weights.shape[0].constant();
-  packed = loading.keep(groups * panels.group_bytes(), [&](std::byte* to) {
+  const auto pack = [&](std::byte* to) {
+    if (factors.is_paired()) terms = pack_balanced(packer, groups, to, loading);
+    if (terms) return;
     for_each_panel(groups, panels, loading, [&](int64_t group, int64_t panel, const Context& context) {
       packer.pack(group, panel, to + panels.offset(group, panel), context);
     });
-  });
+  };
+  if (!nibbles) packed = loading.keep(groups * panels.group_bytes(), pack);
+  if (terms) {
+    const auto copy = [&](std::byte* to) { std::ranges::copy(*terms, reinterpret_cast<float*>(to)); };
+    column_terms = reinterpret_cast<const float*>(loading.keep(std::ssize(*terms) * 4, copy));
+  } else if (factors.is_paired()) {
+    this->factors.multiplier = Multiplier::f32;
+  }
   if (flips_sign(node, factors)) corrections = sign_corrections(*this, panels, groups, loading);
 }
 
@@ -87,9 +122,9 @@ Multiplication::Multiplication(const Layer& layer, const Binding& binding)
       has_few_rows_(binding(layer.node.domain[1]) <= 4),
       depths_(panels().depth,
               divide_up(panels().depth * kernels_.panel_vectors * kernels_.lanes * 4, binding.machine.level2_bytes / 8),
-              16) {
+              layer.factors.is_paired() ? 48 : 16) {
   const auto vectors = static_cast<double>(divide_up(panels().columns, panels().lanes));
-  const double speed = layer.factors.on_tiles() ? 12 : layer.is_depthwise() ? 1.5 : 2;
+  const double speed = layer.factors.on_tiles() ? 12 : layer.is_depthwise() ? 1.5 : layer.factors.is_paired() ? 2.7 : 2;
   workload_ = {.groups = binding(layer.node.domain[0]),
                .panels = panels().count,
                .cycles = vectors * (static_cast<double>(panels().depth) / speed + (epilogue_.has_rest() ? 8 : 2)),
@@ -99,6 +134,10 @@ Multiplication::Multiplication(const Layer& layer, const Binding& binding)
                .weight_bytes = panels().group_bytes() * (layer.packed != nullptr || layer.nibbles ? 1 : 4),
                .fewest_points = layer.factors.on_tiles() ? 64 : 16,
                .shares_input = !layer.is_depthwise()};
+  if (layer.factors.is_paired()) {
+    workload_.input_cycles += static_cast<double>(panels().depth) * 0.75;
+    workload_.input_bytes = std::max(workload_.input_bytes, panels().depth * 4);
+  }
   set_window({{0, panels().depth * 4}});
 }
 
@@ -153,6 +192,7 @@ void Multiplication::run(const Rectangle& rectangle, Rows input, Matrix sums, Lo
       input,   rectangle.rows, tile.columns.count, {}, weights_of(rectangle, context), panels().pitch(rectangle.panel),
       sum_rows};
   product.lookahead = lookahead;
+  product.pairing = rectangle.pairing;
   if (layer_.corrections != nullptr)
     product.finish.bias = layer_.corrections + (rectangle.group * panels().columns + tile.columns.first) * 4;
   for (const Pass& pass : passes_) {
@@ -163,7 +203,13 @@ void Multiplication::run(const Rectangle& rectangle, Rows input, Matrix sums, Lo
       const std::byte* const from = next == end ? layer_.packed : next;
       product.upcoming = {from, std::min(from + depths_.largest() * panels().width * 4, end)};
     }
-    if (&pass == &passes_.back()) epilogue_.direct(product, tile, context);
+    if (&pass == &passes_.back()) {
+      epilogue_.direct(product, tile, context);
+      if (layer_.column_terms != nullptr) {
+        const int64_t column = rectangle.group * round_up(panels().columns, panels().lanes) + tile.columns.first;
+        product.pairing.columns = layer_.column_terms + 2 * column;
+      }
+    }
     kernel_(product);
     product.weights = next;
     product.earlier = sum_rows;

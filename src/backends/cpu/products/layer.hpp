@@ -25,6 +25,7 @@ struct Layer {
   const std::byte* packed = nullptr;
   std::optional<NibbleWeights> nibbles;    // Instead of packed floats.
   const std::byte* corrections = nullptr;  // What flipping the sign of input bytes takes from each column's sum.
+  const float* column_terms = nullptr;     // Of balanced weights, as Pairing wants them.
 };
 
 // A layer at one set of sizes.
@@ -46,6 +47,7 @@ class Multiplication {
     int64_t group, panel;
     std::span<const Strip> strips;
     int64_t rows;
+    Pairing pairing = {};  // Of its rows.
   };
   // `sums` has room for the strips. It is left with the epilogue's result, if that has one instead of stores.
   void run(const Rectangle& rectangle, Rows input, Matrix sums, Lookahead* lookahead, Context context) const;

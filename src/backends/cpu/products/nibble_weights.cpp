@@ -1,5 +1,7 @@
 #include "backends/cpu/products/nibble_weights.hpp"
 
+#include "base/pages.hpp"
+
 #include <cstring>
 #include <numeric>
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backends/cpu/tasks.hpp"
+#include "base/file.hpp"
 #include "ir/scalar.hpp"
 
 namespace marquet::core::cpu {
@@ -64,10 +65,18 @@ void for_each_panel(int64_t groups, const Panels& panels, const Loading& loading
                     const std::function<void(int64_t group, int64_t panel, Context)>& pack) {
   const int64_t count = groups * panels.count;
   const int threads = groups * panels.group_bytes() < (1 << 16) ? 1 : loading.example.threads;
-  throw_if(
-      run_tasks({&count, 1}, threads, loading.constants, [&](size_t /*phase*/, int64_t task, const Context& context) {
-        pack(task / panels.count, task % panels.count, context);
-      }));
+  // A table that is kept on disk may be weights too. Its pages are given back along the way.
+  constexpr int64_t round_bytes = 16 << 20;
+  const Cut rounds(count, divide_up(groups * panels.group_bytes(), round_bytes));
+  for (int64_t round = 0; round < rounds.parts; ++round) {
+    const Range tasks = rounds[round];
+    throw_if(run_tasks({&tasks.count, 1}, threads, loading.constants,
+                       [&](size_t /*phase*/, int64_t task, const Context& context) {
+                         pack((tasks.first + task) / panels.count, (tasks.first + task) % panels.count, context);
+                       }));
+    if (rounds.parts == 1) return;
+    for (const Buffer& buffer : loading.plan.buffers) release_if_on_disk(buffer.contents.data);
+  }
 }
 
 }  // namespace marquet::core::cpu

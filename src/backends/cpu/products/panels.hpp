@@ -13,8 +13,10 @@ struct Factors {
 
   int64_t input_bytes() const { return static_cast<int64_t>(size_of(input)); }
   int64_t per_lane() const { return 4 / input_bytes(); }
+  bool is_paired() const { return multiplier == Multiplier::f32_pairs; }
   bool on_tiles() const { return multiplier >= Multiplier::bf16_tiles; }
   ProductKernel kernel(const Kernels& kernels) const {
+    if (is_paired()) return kernels.paired_product;
     return input == f32 ? kernels.product(multiplier) : kernels.narrow_product(multiplier);
   }
 };

@@ -86,6 +86,7 @@ enum class Multiplier : uint8_t {
   f32,
   per_lane,   // f32, but each column has an input of its own: a depthwise convolution.
   per_group,  // Likewise, but a stretch goes through the inputs of a group of lanes: a convolution with small groups.
+  f32_pairs,  // f32, with two steps in three sharing a multiplication. Input rows are balanced, and in one stretch.
   bf16_pairs,
   i16_pairs,
   byte_quads,  // Signed weights. The input is unsigned on x86 and signed on Arm.
@@ -107,6 +108,16 @@ struct Finish {
   float low = 0, high = 0, slope = 0, intercept = 0;
 };
 
+// What balancing took out of a row, and what pairing its steps adds to each of its sums.
+struct RowTerms {
+  float surplus, scale;
+};
+struct Pairing {
+  bool is_paired = false;  // If not, the steps are taken singly.
+  const RowTerms* rows = nullptr;
+  const float* columns = nullptr;  // A vector of surpluses and one of scales, in turn. Null for partial sums.
+};
+
 class Lookahead;
 
 // Rows of input times one panel of weights, which is at most `panel_vectors` wide and is read in whole vectors.
@@ -122,6 +133,7 @@ struct Product {
   std::span<const std::byte> upcoming = {};  // Weights to bring into the cache meanwhile.
   Lookahead* lookahead = nullptr;
   bool prefetches_finish = false;  // Whether to ask for the rows of output and residual before computing them.
+  Pairing pairing = {};
 };
 using ProductKernel = void (*)(const Product&);
 
@@ -152,6 +164,12 @@ struct Kernels {
   int64_t panel_vectors;
   ProductKernel (*product)(Multiplier);
   ProductKernel (*narrow_product)(Multiplier);
+  // These three are null where there are too few registers. The last two tell whether the numbers may be paired.
+  ProductKernel paired_product;
+  // It writes rows in whole fours, and up to a vector beyond the end of each.
+  bool (*balance_rows)(Rows input, std::span<const Stretch> stretches, int64_t rows, Rows output, RowTerms* terms);
+  // In place. It adds, for each step, the columns in which that step's weight is not small.
+  bool (*balance_columns)(std::byte* weights, int64_t pitch, int64_t depth, float* terms, int32_t* weighty);
   // One row times a panel, and the panel as floats.
   void (*multiply_nibbles)(const Nibbles&, const float* input, float* sums);
   void (*widen_nibbles)(const Nibbles&, std::byte* to);
@@ -174,6 +192,7 @@ struct Kernels {
 void add_chain_kernels(InstructionSet set, Kernels& kernels);
 void add_product_kernels(InstructionSet set, Kernels& kernels);
 void add_narrow_product_kernels(InstructionSet set, Kernels& kernels);
+void add_paired_product_kernels(InstructionSet set, Kernels& kernels);
 void add_nibble_kernels(InstructionSet set, Kernels& kernels);
 void add_winograd_kernels(InstructionSet set, Kernels& kernels);
 void add_row_kernels(InstructionSet set, Kernels& kernels);

@@ -6,13 +6,22 @@
 
 namespace marquet::core::cpu {
 
+// Takes the line from other cores' caches at once, which a prefetch for reading would leave to the store.
+inline void prefetch_to_write(const void* address) {
+#if defined(__x86_64__)
+  asm volatile("prefetchw %a0" ::"p"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 // Memory that will be needed soon. Product kernels ask for it little by little, so that it travels while they compute.
 class Lookahead {
  public:
   // Rows with negative offsets are passed over. Beyond a few regions, more are ignored.
-  void add(Rows rows, int64_t count, int64_t bytes) {
+  void add(Rows rows, int64_t count, int64_t bytes, bool is_written) {
     if (added_ == regions_.size()) return;
-    regions_[added_++] = {rows, count, bytes};
+    regions_[added_++] = {rows, count, bytes, is_written};
     total_ += count * bytes;
   }
   // Spreads all of it over this many rows of products.
@@ -27,7 +36,8 @@ class Lookahead {
         if (region.rows.offsets[row] < 0) continue;
         const auto start = reinterpret_cast<uintptr_t>(region.rows.row<std::byte>(row));
         for (uintptr_t line = start & -64; line < start + region.bytes; line += 64) {
-          __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+          const auto* const address = reinterpret_cast<const void*>(line);
+          region.is_written ? prefetch_to_write(address) : __builtin_prefetch(address, 0, 2);
         }
       }
       row_ = row < region.count ? row : (++current_, 0);
@@ -39,6 +49,7 @@ class Lookahead {
   struct Region {
     Rows rows;
     int64_t count, bytes;
+    bool is_written;
   };
   std::array<Region, 6> regions_;
   size_t added_ = 0, current_ = 0;

@@ -15,8 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace marquet::core::cpu::HWY_NAMESPACE {
 
 constexpr int panel_vectors = registers / 8;
-// Sums take three quarters of the vector registers. Each row also takes a general register for its address.
-constexpr int most_rows(int vectors) { return lanes == 1 ? 2 : std::min(8, registers * 3 / 4 / vectors); }
 
 // Walks over the upcoming weights while a product runs. Each step of the sum asks for one cache line.
 struct Prefetcher {
@@ -40,12 +38,17 @@ HWY_INLINE Vector load_part(const float* row, int vector, int64_t last_lanes) {
 #define EACH_SUM MARQUET_UNROLL for (int r = 0; r < rows; ++r) MARQUET_UNROLL for (int v = 0; v < vectors; ++v)
 
 template <class Lane, int rows, int vectors>
-HWY_INLINE void finish_block(const Product& product, int64_t first, Vector (&sums)[rows][vectors]) {
+HWY_INLINE void add_earlier(const Product& product, int64_t first, Vector (&sums)[rows][vectors]) {
   const int64_t last_lanes = product.columns - (vectors - 1) * lanes;
-  const Finish& finish = product.finish;
   if (const Rows earlier = product.earlier; earlier.base != nullptr) {
     EACH_SUM sums[r][v] = Lane::add(sums[r][v], load_part<vectors>(earlier.row<float>(first + r), v, last_lanes));
   }
+}
+
+template <class Lane, int rows, int vectors>
+HWY_INLINE void finish_block(const Product& product, int64_t first, Vector (&sums)[rows][vectors]) {
+  const int64_t last_lanes = product.columns - (vectors - 1) * lanes;
+  const Finish& finish = product.finish;
   if (const auto* bias = reinterpret_cast<const float*>(finish.bias)) {
     EACH_SUM sums[r][v] = Lane::add(sums[r][v], load_part<vectors>(bias, v, last_lanes));
   }
@@ -93,30 +96,40 @@ void multiply_block(const Product& product, int64_t first, Prefetcher& prefetche
     } while (!Lane::has_single_steps && at != stretch.last);
   }
   prefetcher.next = upcoming;
+  add_earlier<Lane>(product, first, sums);
   finish_block<Lane>(product, first, sums);
 }
 
 #undef EACH_SUM
 
+// The blocks of a product whose steps are all alike.
+template <class Lane>
+struct Blocks {
+  // Sums take three quarters of the vector registers. Each row also takes a general register for its address.
+  static constexpr int most_rows(int vectors) { return lanes == 1 ? 2 : std::min(8, registers * 3 / 4 / vectors); }
+  template <int rows, int vectors>
+  static constexpr auto block = multiply_block<Lane, rows, vectors>;
+};
+
 using BlockKernel = void (*)(const Product&, int64_t, Prefetcher&);
 
-template <class Lane, int vectors, int... rows>
+template <class Family, int vectors, int... rows>
 constexpr std::array<BlockKernel, 8> blocks_of_width(std::integer_sequence<int, rows...> /*unused*/) {
-  return {multiply_block<Lane, rows + 1, vectors>...};
+  return {Family::template block<rows + 1, vectors>...};
 }
-template <class Lane, int... vectors>
+template <class Family, int... vectors>
 constexpr std::array<std::array<BlockKernel, 8>, panel_vectors> blocks(
     std::integer_sequence<int, vectors...> /*unused*/) {
-  return {blocks_of_width<Lane, vectors + 1>(std::make_integer_sequence<int, most_rows(vectors + 1)>())...};
+  return {blocks_of_width<Family, vectors + 1>(std::make_integer_sequence<int, Family::most_rows(vectors + 1)>())...};
 }
 
-template <class Lane>
+template <class Lane, class Family = Blocks<Lane>>
 void multiply(const Product& product) {
-  static constexpr auto kernels = blocks<Lane>(std::make_integer_sequence<int, panel_vectors>());
+  static constexpr auto kernels = blocks<Family>(std::make_integer_sequence<int, panel_vectors>());
   const int vectors = static_cast<int>((product.columns + lanes - 1) / lanes);
   // The blocks differ by one row at most, since a short one would be held up by the latency of its sums.
   const int rows = static_cast<int>(product.rows);
-  const int count = (rows + most_rows(vectors) - 1) / most_rows(vectors);
+  const int count = (rows + Family::most_rows(vectors) - 1) / Family::most_rows(vectors);
   const int height = rows / count, taller = rows % count;
 
   Prefetcher prefetcher{product.weights, 0};
@@ -130,7 +143,7 @@ void multiply(const Product& product) {
     if (product.lookahead != nullptr) product.lookahead->advance(size);
     for (int row = first; product.prefetches_finish && row < first + size; ++row) {
       for (int at = 0; at < vectors * vector_bytes; at += 64) {
-        __builtin_prefetch(product.output.row<std::byte>(row) + at);
+        prefetch_to_write(product.output.row<std::byte>(row) + at);
         if (product.finish.residual.base != nullptr)
           __builtin_prefetch(product.finish.residual.row<std::byte>(row) + at);
       }
