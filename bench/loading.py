@@ -5,15 +5,16 @@ take turns, the files are in the system's cache, and a figure is the median of t
 """
 
 import argparse
+import importlib
 import multiprocessing
-import os
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from run import HERE, SUITE, error_limit, print_row
+from measuring import CORES, onnxruntime_session, print_row, print_titles, relative_error
+from run import HERE, SUITE, error_limit
 
 
 def measure(engine: str, folder: Path, threads: int) -> tuple[float, float, float]:
@@ -29,18 +30,14 @@ def measure(engine: str, folder: Path, threads: int) -> tuple[float, float, floa
         model.run(inputs)
         output = model.run(inputs)["output"]
     else:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
+        importlib.import_module("onnxruntime")
         began = time.perf_counter()
-        session = onnxruntime.InferenceSession(folder / "model.onnx", options, providers=["CPUExecutionProvider"])
+        session = onnxruntime_session(folder / "model.onnx", threads)
         seconds = time.perf_counter() - began
         session.run(None, inputs)
         (output,) = session.run(None, inputs)
     peak_kilobytes = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    expected = np.load(folder / "output.npy")
-    return seconds * 1e3, peak_kilobytes / 1024, float(np.linalg.norm(output - expected) / np.linalg.norm(expected))
+    return seconds * 1e3, peak_kilobytes / 1024, relative_error(output, np.load(folder / "output.npy"))
 
 
 def measure_afresh(engine: str, name: str, args: argparse.Namespace) -> tuple[float, float]:
@@ -55,12 +52,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SUITE))
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "suite", help="filled by export.py")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--threads", type=int, default=CORES)
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_intermixed_args()
 
-    print_row("Network", "Marquet, ms", "ONNX Runtime, ms", "Marquet, MB", "ONNX Runtime, MB")
-    print_row("---", *["---:"] * 4)
+    print_titles("Network", "Marquet, ms", "ONNX Runtime, ms", "Marquet, MB", "ONNX Runtime, MB")
     for name in args.names:
         turns = [
             [measure_afresh(engine, name, args) for engine in ("marquet", "onnxruntime")] for _ in range(args.repeats)
