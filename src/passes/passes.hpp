@@ -43,7 +43,9 @@ void fuse_normalizations(Graph& graph, const Target& target);
 void spread_taps(Graph& graph, const Target& target);
 // Gives a long reduction with few results enough independent work, as partial results and a second reduction.
 void split_reductions(Graph& graph, const Target& target);
-// Likewise for a long scan.
+// Likewise for a deep product, a long softmax and a long scan.
+void split_products(Graph& graph, const Target& target);
+void split_softmaxes(Graph& graph, const Target& target);
 void split_scans(Graph& graph, const Target& target);
 // Lets the points of a long update run side by side, unless they touch the same element.
 void sort_updates(Graph& graph, const Target& target);

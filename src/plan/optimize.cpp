@@ -33,6 +33,8 @@ constexpr Pass passes[] = {
     {"fuse_prologues", fuse_prologues},
     {"fuse_normalizations", fuse_normalizations},
     {"spread_taps", spread_taps},
+    {"split_products", split_products},
+    {"split_softmaxes", split_softmaxes},
     {"split_reductions", split_reductions},
     {"split_scans", split_scans},
     {"sort_updates", sort_updates},

@@ -1,4 +1,4 @@
-"""Sorts, scans and scatters along rows so long that a GPU splits them."""
+"""Sorts, scans, scatters, softmaxes and products along rows so long that a GPU splits them."""
 
 import numpy as np
 import pytest
@@ -81,3 +81,24 @@ def test_a_long_scatter_keeps_the_order_of_updates_that_meet(device, operator, c
     b.feeds["x1"][7] = 100
     with pytest.raises(marquet.Error, match="out of range"):
         model.run(b.feeds)
+
+
+@on_gpus
+@pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])
+def test_a_long_softmax_is_split(device, operator):
+    b = Network()
+    b.output("y", b.op(operator, b.given(1, 140001)))
+    b.feeds["x0"][0, :3] = -np.inf, 25, -3
+    model = marquet.load(b, device)
+    np.testing.assert_allclose(model.run(b.feeds)["y"], marquet.load(b, "reference").run(b.feeds)["y"], rtol=1e-5)
+    assert "reduce" in kinds(model)
+
+
+@on_gpus
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_deep_product_is_split(device, rows):
+    b = Network()
+    b.output("y", b.relu(b.matmul(b.given(rows, 9001), b.weights(9001, 8 if rows > 1 else 2))) + 1)
+    model = marquet.load(b, device)
+    np.testing.assert_allclose(model.run(b.feeds)["y"], marquet.load(b, "reference").run(b.feeds)["y"], atol=2e-4)
+    assert kinds(model) == ["contraction", "reduce"]

@@ -1,0 +1,57 @@
+#include <algorithm>
+#include <bit>
+
+#include "passes/passes.hpp"
+#include "passes/rewriting.hpp"
+
+namespace marquet::core {
+namespace {
+
+int64_t count_pieces(const Graph& graph, const Target& target, const Node& node) {
+  const auto* contraction = node.as<Contraction>();
+  if (!target.wants_short_rows || !contraction || contraction->spatial_rank() > 0) return 1;
+  // A warp works on one result of a thin product, and on a small tile of any other.
+  const int64_t results = example_count(graph, node.domain);
+  const int64_t warps = graph.sizes.example(node.domain[1]) <= 4 ? results * 8 : divide_up(results, 32);
+  const int64_t depth = graph.sizes.example(contraction->weights.shape.back());
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(target.parallel_points / warps, depth / 2048)));
+}
+
+// The pieces of the depth become more groups, whose partial sums a reduction adds up.
+void split(Graph& graph, Node node, int64_t pieces, std::vector<Node>& nodes) {
+  Contraction contraction = *node.as<Contraction>();
+  const Type type = contraction.result_type();
+  const Expr depth = contraction.weights.shape.back(), groups = node.domain[0] * pieces;
+  for (Operand* operand : {&contraction.input, &contraction.weights}) {
+    operand->shape = {groups, operand->shape[1], ceil_div(depth, pieces * 16) * 16};
+    const Index at = axes_of(operand->shape);
+    const Expr position = at[0] % pieces * operand->shape[2] + at[2];
+    operand->formula =
+        guarded_terms(operand->formula, {at[0] / pieces, at[1], position}, {{position, depth}}, {Op::add});
+  }
+  // Their own format keeps them from being narrowed.
+  const Shape domain{groups, node.domain[1], node.domain[2]};
+  const int partial = graph.add_value({.type = type, .shape = domain, .arrangement = Arrangement{}});
+  FormulaWriter stores, loads;
+  stores.store(partial, axes_of(domain), stores.result(0, type));
+  nodes.push_back({std::move(contraction), domain, stores.finish(), node.origins});
+
+  const Shape loops = joined(node.domain, {pieces});
+  const Index at = axes_of(loops);
+  node.anchor =
+      Reduce{{loops, loads.finish(loads.load(partial, type, {at[0] * pieces + at[3], at[1], at[2]}))}, {Op::add}};
+  nodes.push_back(std::move(node));
+}
+
+}  // namespace
+
+void split_products(Graph& graph, const Target& target) {
+  std::vector<Node> nodes;
+  for (Node& node : graph.nodes) {
+    const int64_t pieces = count_pieces(graph, target, node);
+    pieces >= 4 ? split(graph, std::move(node), pieces, nodes) : nodes.push_back(std::move(node));
+  }
+  graph.nodes = std::move(nodes);
+}
+
+}  // namespace marquet::core
