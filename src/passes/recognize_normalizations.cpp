@@ -1,5 +1,5 @@
-// Layer norm, RMS norm and softmax written as reductions and arithmetic. A statistic counts only if it folds the very
-// elements that it is then applied to, so another axis, tensor or divisor is left as it was written.
+// Layer norm, RMS norm, softmax and its logarithm, written as reductions and arithmetic. A statistic counts only if it
+// folds the very elements that it is then applied to, so another axis, tensor or divisor is left as it was written.
 
 #include <algorithm>
 
@@ -31,6 +31,8 @@ class Matcher : public Tracer {
     for (const auto& [left, right] : either_order(result, Op::multiply)) {
       if (const std::optional<Found> found = scaled(left, right)) return found;
     }
+    if (const auto difference = arguments(result, Op::subtract))
+      return log_softmax(difference->first, difference->second);
     return distributed(result);
   }
 
@@ -177,6 +179,14 @@ class Matcher : public Tracer {
     const std::optional<Scalar> term = folded(sum, Op::add), candidate = folded(shifted->second, Op::maximum);
     if (!term || !candidate || !same(*term, numerator) || !same(*candidate, shifted->first)) return {};
     return Found{Normalize::softmax, shifted->first};
+  }
+
+  std::optional<Found> log_softmax(Scalar shifted, Scalar logarithm) {
+    const auto sum = arguments(logarithm, Op::log);
+    const std::optional<Scalar> term = sum ? folded(sum->first, Op::add) : std::nullopt;
+    const auto power = term ? arguments(*term, Op::exp) : std::nullopt;
+    const std::optional<Found> found = power && same(power->first, shifted) ? softmax(*term, sum->first) : std::nullopt;
+    return found ? std::optional(Found{Normalize::log_softmax, found->input}) : std::nullopt;
   }
 
   const Shape& domain_;

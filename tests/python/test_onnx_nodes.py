@@ -19,14 +19,15 @@ LEFT_OUT_OPERATORS = ("ImageDecoder", "TfIdfVectorizer")
 
 EXPECTED_FAILURES = {
     r"bernoulli.*|training_dropout(_default)?(_mask)?": "it depends on NumPy's own random stream",
-    r"logsoftmax_small_log_probability.*_expanded(_ver18)?": "it takes the logarithm of a sum that rounds to 1",
-    r"attention_4d(_causal)?_fp16|attention_4d_causal_fp16_expanded": (
-        "its own float16 errors use up the tolerance, so it fails wherever the weights are rounded to float16"
-    ),
     r"dft_inverse(_opset19)?": "it expects NumPy's rounding error of 2e-7 where the answer is 0",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "it counts the overhang of ceil_mode as padding, unlike the other cases, ONNX Runtime and PyTorch"
     ),
+}
+# The reference back end rounds after every step as it is written, and fuses nothing.
+REFERENCE_FAILURES = {
+    r"logsoftmax_small_log_probability.*_expanded(_ver18)?": "it takes the logarithm of a sum that rounds to 1",
+    r"attention_4d_causal_fp16(_expanded)?": "its own float16 errors use up the tolerance",
 }
 
 # OpenCL on a CPU is slow to compile, so it gets a sample unless the run is long.
@@ -64,14 +65,14 @@ def check(case, device):
         Runner.assert_similar_outputs(flattened(as_arrays(expected)), flattened(outputs), case.rtol, case.atol)
 
 
-def marked(name, *, long=False):
-    reasons = [reason for pattern, reason in EXPECTED_FAILURES.items() if re.fullmatch(pattern, name)]
-    marks = [pytest.mark.xfail(reason=reason, raises=AssertionError) for reason in reasons]
+def marked(name, failures=EXPECTED_FAILURES, *, long=False):
+    reasons = [reason for pattern, reason in failures.items() if re.fullmatch(pattern, name)]
+    marks = [pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True) for reason in reasons]
     return pytest.param(name, marks=marks + [pytest.mark.long] * long)
 
 
 @pytest.mark.parametrize("name", [marked(name) for name in NUMERIC])
-@pytest.mark.parametrize("device", ["reference", "cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
 def test_numeric_case(name, device):
     check(CASES[name], device)
 
@@ -80,6 +81,20 @@ def test_numeric_case(name, device):
 @pytest.mark.parametrize("device", ["opencl"], indirect=True)
 def test_numeric_case_on_opencl(name, device):
     check(CASES[name], device)
+
+
+@pytest.mark.parametrize("name", [marked(name, EXPECTED_FAILURES | REFERENCE_FAILURES) for name in NUMERIC])
+@pytest.mark.parametrize("device", ["reference"], indirect=True)
+def test_numeric_case_on_the_reference(name, device):
+    check(CASES[name], device)
+
+
+@pytest.mark.parametrize("name", ["dft_inverse", "dft_inverse_opset19"])
+def test_an_inverse_transform_agrees_with_one_in_doubles(name, device):
+    inputs = as_arrays(CASES[name].data_sets[0][0])
+    exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    (found,) = marquet.backend.prepare(CASES[name].model, device).run(inputs)
+    np.testing.assert_allclose(found, np.stack([exact.real, exact.imag], -1), rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", sorted(set(CASES) - set(NUMERIC)))

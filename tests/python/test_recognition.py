@@ -56,6 +56,11 @@ def softmax(g, x, axis=-1):
     return g.Div(powers, g.ReduceSum(powers, [axis]))
 
 
+def log_softmax(g, x, factor=None):
+    shifted = g.Sub(x, g.ReduceMax(x, [-1]))
+    return g.Sub(g.Mul(shifted, factor) if factor else shifted, g.Log(g.ReduceSum(g.Exp(shifted), [-1])))
+
+
 NORMALIZATIONS = {
     "layer": layer_norm,
     "layer over two axes": lambda g, x: layer_norm(g, x, (1, 2)),
@@ -67,6 +72,7 @@ NORMALIZATIONS = {
     "rms by its inverse": lambda g, x: g.Mul(x, g.Div(1.0, root(g, mean(g, square(g, x))))),
     "rms by sums": by_sums,
     "softmax": softmax,
+    "log softmax": log_softmax,
 }
 
 LOOK_ALIKES = {
@@ -78,6 +84,7 @@ LOOK_ALIKES = {
     "fourth powers": lambda g, x: g.Div(x, root(g, mean(g, g.Pow(x, 4.0)))),
     "unbiased": lambda g, x: by_sums(g, x, SIZE - 1),
     "softmax summed across": lambda g, x: softmax(g, x, 1),
+    "log softmax of other scores": lambda g, x: log_softmax(g, x, 2.0),
 }
 
 
