@@ -13,6 +13,7 @@ struct Target {
   bool multiplies_fp8 = false;   // Whether its contractions take the codes of f8e4m3fn.
   int prologue_arithmetic = 0;   // The most arithmetic worth repeating on a contraction's input loads.
   bool merges_siblings = false;  // Whether products take in their siblings, and maps of their parts, to save launches.
+  bool gathers_rows = false;     // Whether it gathers whole rows much faster than single elements.
   int64_t product_lanes = 1;     // A contraction takes as long for any number of outputs up to this.
   int64_t parallel_points = 1;   // Independent points needed to fill it. Reductions with fewer are split in two.
   int64_t longest_strided_row = 255;  // Of those that it normalises in one kernel though neighbours lie in other rows.

@@ -41,6 +41,8 @@ void fuse_prologues(Graph& graph, const Target& target);
 void fuse_normalizations(Graph& graph, const Target& target);
 // Gives a convolution with very few outputs one for each tap as well, and then adds them up with their shifts.
 void spread_taps(Graph& graph, const Target& target);
+// Transposes an image that is sampled at many places, so that all channels of a pixel are gathered as one row.
+void transpose_sampled(Graph& graph, const Target& target);
 // Gives a long reduction with few results enough independent work, as partial results and a second reduction.
 void split_reductions(Graph& graph, const Target& target);
 // Likewise for a deep product, a long softmax and a long scan.

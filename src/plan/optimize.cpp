@@ -35,6 +35,7 @@ constexpr Pass passes[] = {
     {"spread_taps", spread_taps},
     {"split_products", split_products},
     {"split_softmaxes", split_softmaxes},
+    {"transpose_sampled", transpose_sampled},
     {"split_reductions", split_reductions},
     {"split_scans", split_scans},
     {"sort_updates", sort_updates},

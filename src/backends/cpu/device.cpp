@@ -12,6 +12,7 @@ class CpuDevice final : public Device {
   Target target() const override {
     return {.largest_head = 512,
             .prologue_arithmetic = 8,
+            .gathers_rows = true,
             .product_lanes = machine_->kernels.lanes,
             .parallel_points = 2048};
   }

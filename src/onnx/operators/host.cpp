@@ -30,11 +30,30 @@ std::optional<int64_t> attribute_of(const Node& node, std::string_view name) {
 
 Array vector_of(const Integers& values) { return Array::of_integers(i64, {std::ssize(values)}, values); }
 
+// Calls `use` with a test of whether the element at a position is not zero.
+template <class Use>
+void with_test(const Array& x, Use use) {
+  const auto typed = [&]<class T>(T) { use([all = x.as<T>()](int64_t position) { return all[position] != 0; }); };
+  if (x.type == f32) return typed(float{});
+  if (x.type == boolean || is_byte(x.type)) return typed(uint8_t{});
+  if (x.type == i64) return typed(int64_t{});
+  use([&](int64_t position) { return read_real(x.type, x.data.get(), position) != 0; });
+}
+
 Integers positions_not_zero(const Array& x) {
   Integers positions;
-  for (int64_t position = 0, size = x.size(); position < size; ++position) {
-    if (read_real(x.type, x.data.get(), position) != 0) positions.push_back(position);
-  }
+  with_test(x, [&](auto is_set) {
+    // A block is compacted without branches, which data like this would mispredict.
+    std::array<int64_t, 1024> found;
+    for (int64_t position = 0, size = x.size(); position < size;) {
+      int64_t* next = found.data();
+      for (const int64_t end = std::min(size, position + std::ssize(found)); position < end; ++position) {
+        *next = position;
+        next += static_cast<int>(is_set(position));
+      }
+      positions.insert(positions.end(), found.data(), next);
+    }
+  });
   return positions;
 }
 
@@ -92,9 +111,13 @@ std::vector<Array> non_zero(const Node& /*node*/, Inputs inputs) {
   const Array result = Array::allocate(i64, {std::ssize(x.shape), std::ssize(positions)});
   for (size_t axis = x.shape.size(); axis-- > 0;) {
     int64_t* coordinate = result.as<int64_t>() + axis * positions.size();
+    // The positions rise, so most share the quotient of the one before.
+    const int64_t extent = x.shape[axis];
+    int64_t quotient = 0;
     for (int64_t& position : positions) {
-      *coordinate++ = position % x.shape[axis];
-      position /= x.shape[axis];
+      if (position - quotient * extent >= extent) quotient = position / extent;
+      *coordinate++ = position - quotient * extent;
+      position = quotient;
     }
   }
   return {result};

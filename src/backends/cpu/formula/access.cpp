@@ -156,48 +156,73 @@ void Access::look_ahead(const Chunk& chunk, Lookahead& lookahead, Context& conte
 Rows Access::rows(const Chunk& chunk, std::span<const Matrix> matrices, Context& context) const {
   const auto size = static_cast<int64_t>(size_of(type));
   if (!locator) return rows_of(matrices[source], chunk.strips, chunk.rows, context.scratch) + chunk.place * size;
-  const int64_t height = size == 4 ? chunk.height(spread()) : chunk.rows, width = chunk.width(spread());
+  const int64_t height = size == 4 && !window ? chunk.height(spread()) : chunk.rows, width = chunk.width(spread());
   int64_t* const offsets = row_parts(*locator, chunk, height, context.scratch);
-  std::byte* const base = context.buffers[source] + ((spread() & by_column) != 0 ? chunk.columns.first * size : 0);
-  if (locator->has_guards() && is_outside(*std::min_element(offsets, offsets + height))) {
+  const int64_t step = window ? window->step : (spread() & by_column) != 0 ? size : 0;
+  std::byte* const base = context.buffers[source] + (window ? window->first : 0) + chunk.columns.first * step;
+  if (locator->has_guards() && std::any_of(offsets, offsets + height, is_outside)) {
     // Such rows are sent to one that holds the fill value, or that takes what is stored.
-    std::byte* const spare = context.scratch.take(width * size);
-    with_width(size, [&]<class T>(T) { std::fill_n(reinterpret_cast<T*>(spare), width, static_cast<T>(fill)); });
+    const int64_t length = width * std::max<int64_t>(1, step / size);
+    std::byte* const spare = context.scratch.take(length * size);
+    with_width(size, [&]<class T>(T) { std::fill_n(reinterpret_cast<T*>(spare), length, static_cast<T>(fill)); });
     for (int64_t row = 0; row < height; ++row) offsets[row] = is_outside(offsets[row]) ? spare - base : offsets[row];
   }
   pad_table(offsets, height);
   return {base, offsets};
 }
 
-void Access::move(const Chunk& chunk, std::span<const Matrix> matrices, std::byte* dense, const Kernels& kernels,
+Window Access::window_of(Range columns) const {
+  const auto within = [&](int64_t column) {
+    return static_cast<int32_t>(std::clamp<int64_t>(column - columns.first, 0, columns.count));
+  };
+  return {within(window->columns.first), within(window->columns.end()), static_cast<uint32_t>(fill)};
+}
+
+std::optional<Matrix> Access::in_place(const Chunk& chunk, std::span<const Matrix> matrices,
+                                       const Context& context) const {
+  if (chunk.strips.size() > 1) return {};
+  const auto size = static_cast<int64_t>(size_of(type));
+  const Strip strip = chunk.strips[0];
+  if (!locator)
+    return Matrix{matrices[source].row<std::byte>(strip.place) + chunk.place * size, matrices[source].pitch};
+  const auto even = locator->even_rows();
+  if (!even) return {};
+  const auto [first, pitch] = *even;
+  return Matrix{context.buffers[source] + first + strip.row * pitch + chunk.columns.first * size, pitch};
+}
+
+std::byte* Access::block(const Chunk& chunk, std::span<const Matrix> matrices, const Context& context) const {
+  const std::optional<Matrix> matrix = in_place(chunk, matrices, context);
+  const int64_t row_bytes = chunk.width(spread()) * static_cast<int64_t>(size_of(type));
+  return matrix && (chunk.height(spread()) == 1 || matrix->pitch == row_bytes) ? matrix->data : nullptr;
+}
+
+void Access::move(const Chunk& chunk, std::span<const Matrix> matrices, Rows other, const Kernels& kernels,
                   Context context) const {
   const int64_t height = chunk.height(spread()), width = chunk.width(spread());
   with_width(static_cast<int64_t>(size_of(type)), [&]<class T>(T) {
     const Mover<T> mover{is_store, static_cast<T>(fill)};
-    auto* const elements = reinterpret_cast<T*>(dense);
+    // Columns that only one row shares are not worth searching for runs.
+    const bool is_own_spread = locator && chunk.count(locator->spread()) == height * width;
     if (!locator || (locator->is_contiguous() && width > 1)) {
       const Rows lines = rows(chunk, matrices, context);
-      for (int64_t row = 0; row < height; ++row)
-        mover.run(lines.base, lines.offsets[row], width, elements + row * width);
-    } else if (locator->has_point_part() || (width == 1 && spread() == locator->spread())) {
+      for (int64_t row = 0; row < height; ++row) mover.run(lines.base, lines.offsets[row], width, other.row<T>(row));
+    } else if (locator->has_point_part() ||
+               ((width == 1 || (height == 1 && locator->is_irregular())) && is_own_spread)) {
       auto* const offsets = context.scratch.take<int64_t>(height * width);
       locator->points(chunk, offsets, context.scratch);
-      mover.elements(context.buffers[source], offsets, height * width, locator->has_guards(), elements);
+      for (int64_t row = 0, count = 0; row < height; row += count) {
+        count = run_length(other.offsets + row, height - row, width * sizeof(T));
+        mover.elements(context.buffers[source], offsets + row * width, count * width, locator->has_guards(),
+                       other.row<T>(row));
+      }
     } else {
-      move_rows(chunk, {dense, even_offsets(height, width * sizeof(T), context.scratch)}, kernels, context);
+      const Rows lines{context.buffers[source], row_parts(*locator, chunk, height, context.scratch)};
+      auto* const columns = context.scratch.take<int64_t>(width);
+      locator->columns(chunk, columns, context.scratch);
+      if ((locator->spread() & by_column) == 0) std::fill_n(columns, width, *columns);
+      move_matrix(mover, lines, height, columns, width, other, kernels, context.scratch);
     }
-  });
-}
-
-void Access::move_rows(const Chunk& chunk, Rows other, const Kernels& kernels, Context context) const {
-  const int64_t height = chunk.height(spread()), width = chunk.width(spread());
-  const Rows lines{context.buffers[source], row_parts(*locator, chunk, height, context.scratch)};
-  auto* const columns = context.scratch.take<int64_t>(width);
-  locator->columns(chunk, columns, context.scratch);
-  if ((locator->spread() & by_column) == 0) std::fill_n(columns, width, *columns);
-  with_width(static_cast<int64_t>(size_of(type)), [&]<class T>(T) {
-    move_matrix(Mover<T>{is_store, static_cast<T>(fill)}, lines, height, columns, width, other, kernels,
-                context.scratch);
   });
 }
 

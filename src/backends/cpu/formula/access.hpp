@@ -12,18 +12,23 @@ struct Access {
   std::optional<Locator> locator;
   bool is_store = false;
   uint64_t fill = 0;  // The bits that a load gives where a guard fails.
+  // Set if a chain can read it as a window, though it is not direct.
+  std::optional<Locator::Run> window = {};
 
   Spread spread() const { return locator && !is_store ? locator->spread() : by_point; }
   // Whether each row lies in one piece, or has only one element to read.
   bool is_direct() const { return !locator || locator->is_contiguous() || (spread() & by_column) == 0; }
 
-  // Where the rows of a direct access lie, as a chain wants them.
+  // Where the rows of a direct access or a window lie, as a chain wants them.
   Rows rows(const Chunk& chunk, std::span<const Matrix> matrices, Context& context) const;
-  // Copies the elements of the spread to or from `dense`, which is row-major.
-  void move(const Chunk& chunk, std::span<const Matrix> matrices, std::byte* dense, const Kernels& kernels,
+  Window window_of(Range columns) const;
+  // Its rows, if they are evenly spaced and have no guards.
+  std::optional<Matrix> in_place(const Chunk& chunk, std::span<const Matrix> matrices, const Context& context) const;
+  // Where the elements of the spread lie, if that is in one row-major piece; or null.
+  std::byte* block(const Chunk& chunk, std::span<const Matrix> matrices, const Context& context) const;
+  // Copies the elements of the spread to or from other rows.
+  void move(const Chunk& chunk, std::span<const Matrix> matrices, Rows other, const Kernels& kernels,
             Context context) const;
-  // The same for rows that may lie anywhere, if the locator has no part for each point.
-  void move_rows(const Chunk& chunk, Rows other, const Kernels& kernels, Context context) const;
   // Adds the memory of a chunk, if it lies in rows that are known beforehand.
   void look_ahead(const Chunk& chunk, Lookahead& lookahead, Context& context) const;
 };

@@ -3,8 +3,6 @@
 #include <bit>
 #include <numeric>
 
-#include "backends/cpu/formula/cells.hpp"
-
 namespace marquet::core::cpu {
 namespace {
 
@@ -49,55 +47,60 @@ std::optional<int64_t> linear_factor(const Term& term, std::span<const int64_t> 
 // Evaluates expressions at `count` points at once.
 class Locator::Evaluator {
  public:
-  using Variable = std::function<void(const Atom&, int64_t* out, Scratch)>;
+  using Variable = std::function<const Number*(const Atom&, Scratch&)>;
   Evaluator(const Locator& locator, int64_t count, Variable variable)
       : locator_(locator), count_(count), variable_(std::move(variable)) {}
 
   void add(const Part& part, int64_t* sums, Scratch scratch) const {
     if (part.term != nullptr) return add(*part.term, locator_.unit_, sums, scratch);
-    const int64_t* const positions = values(part.guard.position, scratch);
-    const int64_t* const extents = values(part.guard.extent, scratch);
+    const Number* const positions = values(part.guard.position, scratch);
+    const Number* const extents = values(part.guard.extent, scratch);
     for (int64_t i = 0, count = count_; i < count; ++i) {
-      sums[i] += positions[i] < 0 || positions[i] >= extents[i] ? outside : 0;
+      sums[i] += positions[i].integer < 0 || positions[i].integer >= extents[i].integer ? outside : 0;
     }
   }
 
  private:
-  int64_t* filled(int64_t value, Scratch& scratch) const {
-    auto* const all = scratch.take<int64_t>(count_);
-    std::fill_n(all, count_, value);
-    return all;
+  Number* combined(Op op, const Number* left, const Number* right, Scratch& scratch) const {
+    auto* const out = scratch.take<Number>(count_);
+    locator_.kernels_->compute(op, op == Op::less ? boolean : i64, i64, {left, right, count_, out});
+    return out;
   }
 
-  int64_t* values(Expr value, Scratch& scratch) const {
-    int64_t* const sums = filled(value.constant(), scratch);
-    for (const Term& term : value.terms()) add(term, 1, sums, scratch);
+  Number* values(Expr value, Scratch& scratch) const {
+    auto* const sums = scratch.take<Number>(count_);
+    std::fill_n(&sums->integer, count_, value.constant());
+    for (const Term& term : value.terms()) add(term, 1, &sums->integer, scratch);
     return sums;
   }
 
-  const int64_t* values(const Atom& atom, Scratch& scratch) const {
-    if (atom.kind == Atom::symbol) return filled(locator_.symbols_[atom.number], scratch);
-    if (atom.is_variable()) {
-      auto* const all = scratch.take<int64_t>(count_);
-      variable_(atom, all, scratch);
-      return all;
+  const Number* values(const Atom& atom, Scratch& scratch) const {
+    if (atom.is_variable()) return variable_(atom, scratch);
+    const Number *const left = values(atom.left, scratch), *const right = values(atom.right, scratch);
+    if (atom.kind == Atom::minimum || atom.kind == Atom::maximum) {
+      return combined(atom.kind == Atom::minimum ? Op::minimum : Op::maximum, left, right, scratch);
     }
-    int64_t* const left = values(atom.left, scratch);
-    const int64_t* const right = values(atom.right, scratch);
-    const auto combine = [&](auto function) { std::transform(left, left + count_, right, left, function); };
-    if (atom.kind == Atom::minimum) combine([](int64_t x, int64_t y) { return std::min(x, y); });
-    if (atom.kind == Atom::maximum) combine([](int64_t x, int64_t y) { return std::max(x, y); });
-    if (atom.kind == Atom::quotient) combine(floor_quotient);
-    if (atom.kind == Atom::remainder) combine([](int64_t x, int64_t y) { return x - floor_quotient(x, y) * y; });
-    return left;
+    // An instruction's quotient rounds toward zero, and an expression's rounds down.
+    const Number* const rest = combined(Op::remainder, left, right, scratch);
+    const Number* const is_short = combined(Op::less, rest, values(Expr(0), scratch), scratch);
+    if (atom.kind == Atom::quotient) {
+      return combined(Op::subtract, combined(Op::divide, left, right, scratch), is_short, scratch);
+    }
+    return combined(Op::add, rest, combined(Op::multiply, is_short, right, scratch), scratch);
   }
 
   void add(const Term& term, int64_t scale, int64_t* sums, Scratch scratch) const {
-    int64_t* const products = filled(term.coefficient * scale, scratch);
+    const Number* products = nullptr;
     for (const Atom* factor : term.factors) {
-      std::transform(products, products + count_, values(*factor, scratch), products, std::multiplies());
+      if (factor->kind == Atom::symbol) {
+        scale *= locator_.symbols_[factor->number];
+      } else {
+        const Number* const more = values(*factor, scratch);
+        products = products != nullptr ? combined(Op::multiply, products, more, scratch) : more;
+      }
     }
-    std::transform(sums, sums + count_, products, sums, std::plus());
+    if (products == nullptr) products = values(Expr(1), scratch);
+    locator_.kernels_->add_multiples(products, term.coefficient * scale, count_, sums);
   }
 
   const Locator& locator_;
@@ -105,12 +108,13 @@ class Locator::Evaluator {
   Variable variable_;
 };
 
-Locator::Locator(Expr position, const Guards& guards, int64_t unit, const Integers& extents,
-                 std::span<const int64_t> symbols, std::span<const Spread> data)
+Locator::Locator(Expr position, const Guards& guards, int64_t unit, const Integers& extents, const Binding& binding,
+                 std::span<const Spread> data)
     : unit_(unit),
       base_(position.constant() * unit),
       extents_(extents),
-      symbols_(symbols),
+      symbols_(binding.symbols),
+      kernels_(binding.machine.kernels.cells),
       has_guards_(!guards.empty()) {
   for (size_t axis = 0; axis + 1 < extents.size(); ++axis) row_axes_.push_back({extents[axis]});
   column_axis_ = {extents.back()};
@@ -146,7 +150,11 @@ void Locator::add_part(const Part& part, std::span<const Spread> data) {
     irregular_[spread].push_back(part);
   } else {
     axis.table.resize(axis.extent);
-    const auto positions = [&](const Atom&, int64_t* out, Scratch) { count_up(0, 1, axis.extent, out); };
+    const auto positions = [&](const Atom&, Scratch& scratch) {
+      auto* const all = scratch.take<Number>(axis.extent);
+      count_up(0, 1, axis.extent, &all->integer);
+      return all;
+    };
     Evaluator(*this, axis.extent, positions).add(part, axis.table.data(), Scratch::of_this_thread());
   }
 }
@@ -179,25 +187,44 @@ void Locator::Axis::fill(int64_t start, Range positions, int64_t* out) const {
   }
 }
 
-void Locator::add_irregular(Spread spread, const Chunk& chunk, int64_t* out, Scratch scratch) const {
-  const auto variable = [&](const Atom& atom, int64_t* values, Scratch inner) {
-    Cells cells;
-    if (atom.kind == Atom::datum) {
-      cells = chunk.cells[atom.number];
-    } else if (atom.number + 1 == std::ssize(extents_)) {
-      cells = {inner.take<Number>(chunk.columns.count), by_column};
-      for (int64_t i = 0; i < chunk.columns.count; ++i) cells.data[i].integer = chunk.columns.first + i;
-    } else {
-      cells = {inner.take<Number>(chunk.rows), by_row};
-      const int64_t period =
-          std::accumulate(&extents_[atom.number + 1], &extents_.back(), int64_t{1}, std::multiplies());
-      Number* next = cells.data;
-      for (const Strip& strip : chunk.strips) {
-        for (int64_t i = 0; i < strip.count; ++i) next++->integer = (strip.row + i) / period % extents_[atom.number];
-      }
+std::optional<Locator::Run> Locator::run() const {
+  if (!irregular_[by_column].empty() || has_point_part()) return {};
+  const Axis& axis = column_axis_;
+  if (axis.table.empty()) return Run{{0, axis.extent}, 0, axis.stride};
+  const auto first = std::ranges::find_if_not(axis.table, is_outside);
+  const auto last = std::find_if(first, axis.table.end(), [&](int64_t entry) { return entry != *first; });
+  if (first == last || !std::all_of(last, axis.table.end(), is_outside)) return {};
+  return Run{{first - axis.table.begin(), last - first}, *first, axis.stride};
+}
+
+std::optional<std::pair<int64_t, int64_t>> Locator::even_rows() const {
+  if (!is_contiguous_ || has_guards_ || is_irregular() || row_axes_.size() > 1 || !row_axes_[0].table.empty())
+    return {};
+  return std::pair(base_, row_axes_[0].stride);
+}
+
+// Where each row of a chunk lies along one of the axes that count rows.
+void Locator::positions_along(int axis, const Chunk& chunk, Number* out) const {
+  const int64_t period = std::accumulate(&extents_[axis + 1], &extents_.back(), int64_t{1}, std::multiplies());
+  for (const Strip& strip : chunk.strips) {
+    int64_t phase = strip.row % period, position = strip.row / period % extents_[axis];
+    for (int64_t i = 0; i < strip.count; ++i) {
+      out++->integer = position;
+      if (++phase < period) continue;
+      phase = 0;
+      if (++position == extents_[axis]) position = 0;
     }
-    const Number* const all = spread_out(cells, spread, chunk, inner);
-    for (int64_t i = 0; i < chunk.count(spread); ++i) values[i] = all[i].integer;
+  }
+}
+
+void Locator::add_irregular(Spread spread, const Chunk& chunk, int64_t* out, Scratch scratch) const {
+  const auto variable = [&](const Atom& atom, Scratch& inner) {
+    if (atom.kind == Atom::datum) return chunk.spread_out(chunk.cells[atom.number], spread, inner);
+    const Spread own = atom.number + 1 == std::ssize(extents_) ? by_column : by_row;
+    auto* const positions = inner.take<Number>(chunk.count(own));
+    if (own == by_column) count_up(chunk.columns.first, 1, chunk.columns.count, &positions->integer);
+    if (own == by_row) positions_along(atom.number, chunk, positions);
+    return chunk.spread_out({positions, own}, spread, inner);
   };
   const Evaluator evaluator(*this, chunk.count(spread), variable);
   for (const Part& part : irregular_[spread]) evaluator.add(part, out, scratch);
@@ -243,7 +270,8 @@ void Locator::points(const Chunk& chunk, int64_t* out, Scratch scratch) const {
   auto* const column_parts = scratch.take<int64_t>(width);
   rows(chunk, row_parts, scratch);
   columns(chunk, column_parts, scratch);
-  for (int64_t row = 0; row < height; ++row) {
+  for (int64_t row = 0; width == 1 && row < height; ++row) out[row] = row_parts[row] + *column_parts;
+  for (int64_t row = 0; width > 1 && row < height; ++row) {
     const int64_t start = row_parts[row];
     for (int64_t column = 0; column < width; ++column) out[row * width + column] = start + column_parts[column];
   }

@@ -19,7 +19,7 @@ inline int64_t* count_up(int64_t first, int64_t step, int64_t count, int64_t* ou
 class Locator {
  public:
   // Results are in multiples of `unit`. `data` gives the spread of each earlier instruction.
-  Locator(Expr position, const Guards& guards, int64_t unit, const Integers& extents, std::span<const int64_t> symbols,
+  Locator(Expr position, const Guards& guards, int64_t unit, const Integers& extents, const Binding& binding,
           std::span<const Spread> data = {});
 
   Spread spread() const { return spread_; }
@@ -28,6 +28,15 @@ class Locator {
   bool has_guards() const { return has_guards_; }
   bool is_irregular() const { return !std::ranges::all_of(irregular_, &std::vector<Part>::empty); }
   bool has_point_part() const { return !irregular_[by_point].empty(); }
+
+  // If every row is read at first + step * column, in a stretch of columns outside which guards fail.
+  struct Run {
+    Range columns;
+    int64_t first, step;
+  };
+  std::optional<Run> run() const;
+  // The first position and the step between rows, if it is contiguous and those say everything.
+  std::optional<std::pair<int64_t, int64_t>> even_rows() const;
 
   // One for each row, or only the first if the spread is not by row. Likewise for columns.
   void rows(const Chunk& chunk, int64_t* out, Scratch scratch) const;
@@ -51,12 +60,14 @@ class Locator {
   class Evaluator;
 
   void add_part(const Part& part, std::span<const Spread> data);
+  void positions_along(int axis, const Chunk& chunk, Number* out) const;
   void add_irregular(Spread spread, const Chunk& chunk, int64_t* out, Scratch scratch) const;
   void join_row_axes();
 
   int64_t unit_, base_;
   Integers extents_;
   std::span<const int64_t> symbols_;
+  const CellKernels* kernels_;
   std::vector<Axis> row_axes_;
   Axis column_axis_;
   std::array<std::vector<Part>, 4> irregular_;  // By spread.

@@ -1,6 +1,5 @@
 #include "backends/cpu/formula/program.hpp"
 
-#include "backends/cpu/formula/cells.hpp"
 #include "backends/cpu/formula/chain_writer.hpp"
 
 namespace marquet::core::cpu {
@@ -19,34 +18,20 @@ Program::Program(const Formula& formula, const Shape& shape, const Binding& bind
   }
   lines_.resize(formula_.code.size());
   for (int n = 0; n < std::ssize(lines_); ++n) describe(n, extents, binding, stored);
-  write_chain(choose_cells());
-  only_gathers_ = only_gathers();
-
-  // Whatever is not read in place is held for a whole chunk, which should stay in the first cache.
-  const auto is_held = [&](int n) {
-    return spreads_[n] == by_point && (lines_[n].is_cells || (lines_[n].access && !lines_[n].access->is_direct()));
-  };
-  const bool holds_points = std::ranges::any_of(cell_lines_, is_held) || std::ranges::any_of(operand_lines_, is_held);
-  const auto is_gathered = [&](const Line& line) { return line.access && !line.access->is_direct(); };
-  const bool may_transpose = rows_ >= 16 && std::ranges::any_of(lines_, is_gathered);
-  if (only_gathers_) {
-    chunk_columns_ = 1024;
-    chunk_rows_ = round_up(16384 / std::clamp<int64_t>(columns_, 16, chunk_columns_), 16);
-    return;
-  }
-  chunk_columns_ = may_transpose ? 128 : holds_points ? 1024 : 2048;
-  chunk_rows_ = holds_points ? round_up((may_transpose ? 2048 : 1024) / std::min(columns_, chunk_columns_),
-                                        may_transpose    ? 16
-                                        : columns_ < 512 ? chain_rows
-                                                         : 1)
-                             : 256;
+  choose_cells();
+  hoist_cells();
+  link_stores();
+  write_chain();
+  const auto copy = only_copy();
+  only_gathers_ = copy && copy->second->is_direct() && !copy->first->is_direct() && !copy->first->window;
+  choose_chunks();
 }
 
 void Program::describe(int number, const Integers& extents, const Binding& binding, std::optional<Type> stored) {
   const Instruction& step = formula_.code[number];
   Line& line = lines_[number];
   const auto locator = [&](Expr position, size_t unit) {
-    return Locator(position, step.guards, static_cast<int64_t>(unit), extents, binding.symbols, spreads_);
+    return Locator(position, step.guards, static_cast<int64_t>(unit), extents, binding, spreads_);
   };
   Spread spread = by_nothing;
   if (step.op == Op::result) {
@@ -57,7 +42,11 @@ void Program::describe(int number, const Integers& extents, const Binding& bindi
     const Type type = binding.types[step.source];
     line.access = {type, step.source, locator(step.index[0], size_of(type)), step.op == Op::store};
     const Number fill = number_of(step);
-    narrow(type, &fill, 1, reinterpret_cast<std::byte*>(&line.access->fill));
+    kernels_->cells->narrow(type, &fill, 1, reinterpret_cast<std::byte*>(&line.access->fill));
+    if (step.op == Op::load && size_of(type) == 4 && !line.access->is_direct()) {
+      const std::optional<Locator::Run> run = line.access->locator->run();
+      if (run && (run->step == 4 || run->step == 8)) line.access->window = run;
+    }
   } else if (step.op == Op::position || step.op == Op::inside || step.op == Op::bound) {
     line.position = locator(step.op == Op::position ? step.index[0] : 0, 1);
     spread = line.position->spread();
@@ -66,9 +55,7 @@ void Program::describe(int number, const Integers& extents, const Binding& bindi
   spreads_.push_back(line.access ? line.access->spread() : spread);
 }
 
-// Returns how often the chain reads each instruction.
-std::vector<int> Program::choose_cells() {
-  std::vector<int> uses(lines_.size());
+void Program::choose_cells() {
   for (size_t n = lines_.size(); n-- > 0;) {
     const Instruction& step = formula_.code[n];
     Line& line = lines_[n];
@@ -82,13 +69,53 @@ std::vector<int> Program::choose_cells() {
       Line& argument = lines_[step.arguments[k]];
       argument.is_needed = true;
       argument.is_cells |= line.is_cells;
-      uses[step.arguments[k]] += line.is_cells ? 0 : 1;
     }
   }
-  return uses;
 }
 
-void Program::write_chain(std::vector<int> uses) {
+// A chain computes everything at every point. What follows from cells that hold for a whole row or column, as the
+// weights of an interpolation do, is better computed with them, if that gives the same bits.
+void Program::hoist_cells() {
+  constexpr int64_t fewest_repeats = 32;
+  for (size_t n = 0; n < lines_.size(); ++n) {
+    const Instruction& step = formula_.code[n];
+    const auto is_cells = [&](int argument) { return argument >= 0 && lines_[argument].is_cells; };
+    const auto is_ready = [&](int argument) {
+      return argument < 0 || is_cells(argument) || formula_.code[argument].op == Op::constant;
+    };
+    const bool repeats = spreads_[n] != by_point && (spreads_[n] == by_row ? columns_ : rows_) >= fewest_repeats;
+    const bool is_exact = step.op >= Op::add && step.op != Op::power && step.op != Op::atan2;
+    // Cells that are stored need no chain either.
+    const bool is_store = step.op == Op::store && is_cells(step.arguments[0]) && is_by_point(step.arguments[0]) &&
+                          size_of(lines_[n].access->type) != 2;
+    if (!lines_[n].is_needed || !(is_store || (repeats && is_exact)) || !std::ranges::all_of(step.arguments, is_ready))
+      continue;
+    lines_[n].is_cells = true;
+    for (int k = 0; k < arity(step.op); ++k) lines_[step.arguments[k]].is_cells = true;
+  }
+}
+
+void Program::link_stores() {
+  for (int n = 0; n < std::ssize(lines_); ++n) {
+    const std::optional<Access>& store = lines_[n].access;
+    if (!store || !store->is_store) continue;
+    bool is_loaded = false;
+    for (Line& line : lines_) {
+      const std::optional<Access>& load = line.access;
+      if (!load || load->is_store || load->source != store->source || !load->locator != !store->locator) continue;
+      line.is_overwritten = is_loaded = true;
+    }
+    const int value = formula_.code[n].arguments[0];
+    if (!is_loaded && size_of(store->type) == 8 && is_by_point(value)) lines_[value].store = n;
+  }
+}
+
+void Program::write_chain() {
+  std::vector<int> uses(lines_.size());
+  for (size_t n = 0; n < lines_.size(); ++n) {
+    if (!lines_[n].is_needed || lines_[n].is_cells) continue;
+    for (int k = 0; k < arity(formula_.code[n].op); ++k) ++uses[formula_.code[n].arguments[k]];
+  }
   constexpr std::array fetches{ChainStep::uniform, ChainStep::per_row, ChainStep::per_column, ChainStep::lanes};
   ChainWriter writer(formula_, uses);
   for (int n = 0; n < std::ssize(lines_); ++n) {
@@ -106,6 +133,8 @@ void Program::write_chain(std::vector<int> uses) {
       writer.store(step.arguments[0], line.access->type, operand);
     } else if (!line.is_cells && !line.access) {
       writer.look_up(n, operand);
+    } else if (!line.is_cells && line.access->window) {
+      writer.define(n, line.access->window->step == 4 ? ChainStep::window : ChainStep::window_by_pairs, operand);
     } else {
       const bool is_whole = line.is_cells || size_of(line.access->type) == 4;
       writer.define(n, is_whole ? fetches[spreads_[n]] : ChainWriter::fetch_of(line.access->type), operand);
@@ -115,41 +144,122 @@ void Program::write_chain(std::vector<int> uses) {
   slots_ = writer.slots;
 }
 
-// Such a copy needs no chain, and its elements can go straight to their rows.
-bool Program::only_gathers() const {
-  if (!cell_lines_.empty() || operand_lines_.size() != 2) return false;
-  const std::optional<Access>&load = lines_[operand_lines_[0]].access, &store = lines_[operand_lines_[1]].access;
-  if (!load || !store || !load->locator || !store->locator || load->is_store || !store->is_store) return false;
-  return formula_.code[operand_lines_[1]].arguments[0] == operand_lines_[0] && load->source != store->source &&
-         load->type == store->type && load->type != boolean && store->is_direct() && !load->is_direct() &&
-         load->spread() == by_point && !load->locator->has_point_part();
+std::optional<std::pair<const Access*, const Access*>> Program::only_copy() const {
+  if (operand_lines_.size() != 2) return {};
+  const Line &load = lines_[operand_lines_[0]], &store = lines_[operand_lines_[1]];
+  if (!load.access || !store.access || load.is_cells || load.is_overwritten || !store.access->is_store) return {};
+  if (formula_.code[operand_lines_[1]].arguments[0] != operand_lines_[0] || load.access->type != store.access->type ||
+      !is_by_point(operand_lines_[0])) {
+    return {};
+  }
+  return std::pair(&*load.access, &*store.access);
+}
+
+void Program::choose_chunks() {
+  const auto cells_by = [&](Spread spread) {
+    return std::ranges::count(cell_lines_, spread, [&](int n) { return spreads_[n]; });
+  };
+  const auto is_gathered = [&](int n) {
+    const Line& line = lines_[n];
+    return line.access && !line.access->is_direct() && (line.is_cells || !line.access->window);
+  };
+  const auto may_transpose = [&](int n) { return is_gathered(n) && !lines_[n].access->locator->has_point_part(); };
+  const auto any = [&](const auto& test) {
+    return std::ranges::any_of(cell_lines_, test) || std::ranges::any_of(operand_lines_, test);
+  };
+  // Whatever is not read in place is held for a whole chunk, which should stay in the first cache.
+  const int64_t point_cells = std::ranges::count_if(cell_lines_, [&](int n) { return is_by_point(n); });
+  const bool holds_cells = point_cells > 0;
+  int64_t points = 256 * 2048, row_unit = 1;
+  chunk_columns_ = 2048;
+  if (only_gathers_ && !holds_cells) {
+    std::tie(points, chunk_columns_, row_unit) = std::tuple(16384, 1024, 16);
+  } else if (rows_ >= 16 && any(may_transpose)) {
+    std::tie(points, chunk_columns_, row_unit) = std::tuple(2048, 128, 16);
+  } else if (holds_cells || any([&](int n) { return is_gathered(n) && is_by_point(n); })) {
+    std::tie(points, chunk_columns_) = std::pair(1024, 1024);
+    if (point_cells > 4) points = chunk_columns_ = 512;
+    if (columns_ < 256) row_unit = chain_rows;
+  }
+  chunk_rows_ = std::min<int64_t>(256, round_up(points / std::min(columns_, chunk_columns_), row_unit));
+  // Each instruction on cells has a cost for each chunk, which many rows should share.
+  if (!holds_cells && cells_by(by_row) + cells_by(by_column) > 16) chunk_rows_ = std::max<int64_t>(chunk_rows_, 128);
+}
+
+std::optional<Matrix> Program::in_place(Range rows, Range columns, const Context& context) const {
+  const auto copy = only_copy();
+  if (!copy || !cell_lines_.empty() || !copy->first->locator == !copy->second->locator) return {};
+  const auto [buffer, matrix] = copy->first->locator ? *copy : std::pair(copy->second, copy->first);
+  const Strip strip{rows.first, rows.count};
+  return matrix->source == 0 ? buffer->in_place({{{&strip, 1}, columns}, rows.count}, {}, context) : std::nullopt;
 }
 
 void Program::check_bounds(int number, const Chunk& chunk, Number* out, Context context) const {
   const Instruction& step = formula_.code[number];
-  const Locator& guards = *lines_[number].position;
-  const Cells holds{context.scratch.take<Number>(chunk.count(guards.spread())), guards.spread()};
-  guards.points(chunk, &holds.data->integer, context.scratch);
-  const Number* const offsets = spread_out(holds, spreads_[number], chunk, context.scratch);
-  const Number* const positions = spread_out(chunk.cells[step.arguments[0]], spreads_[number], chunk, context.scratch);
+  const Spread spread = spreads_[number];
+  const int64_t count = chunk.count(spread);
+  const Number* positions = chunk.spread_out(chunk.cells[step.arguments[0]], spread, context.scratch);
   const int64_t extent = evaluate(step.index[0], {.symbols = symbols_});
-  bool strays = false;
-  for (int64_t i = 0, count = chunk.count(spreads_[number]); i < count; ++i) {
-    const int64_t position = is_outside(offsets[i].integer) ? 0 : positions[i].integer;
-    out[i].integer = std::max<int64_t>(0, std::min(position, extent - 1));
-    strays |= !is_outside(offsets[i].integer) && (position < 0 || position >= extent);
+  bool is_used = true;
+  if (const Locator& guards = *lines_[number].position; guards.has_guards()) {
+    auto* const holds = context.scratch.take<Number>(chunk.count(guards.spread()));
+    guards.points(chunk, &holds->integer, context.scratch);
+    const Number* const offsets = chunk.spread_out({holds, guards.spread()}, spread, context.scratch);
+    for (int64_t i = 0; i < count; ++i) out[i].integer = is_outside(offsets[i].integer) ? 0 : positions[i].integer;
+    is_used = std::any_of(offsets, offsets + count, [](Number offset) { return !is_outside(offset.integer); });
+    positions = out;
   }
-  if (strays) *context.fault = Fault::index_out_of_range;
+  if (kernels_->cells->bound(positions, extent, count, out) && is_used) *context.fault = Fault::index_out_of_range;
 }
 
-Number* Program::compute_cells(int number, const Chunk& chunk, std::span<const Matrix> matrices, Context& outer) const {
-  const Instruction& step = formula_.code[number];
-  const Line& line = lines_[number];
-  const int64_t count = chunk.count(spreads_[number]);
+const Number* Program::load_cells(int number, const Chunk& chunk, std::span<const Matrix> matrices,
+                                  Context& outer) const {
+  const Access& load = *lines_[number].access;
+  const int64_t count = chunk.count(load.spread()), size = static_cast<int64_t>(size_of(load.type));
+  std::byte* elements = load.block(chunk, matrices, outer);
+  // Elements of eight bytes are numbers already.
+  if (elements != nullptr && size == 8 && !lines_[number].is_overwritten) return reinterpret_cast<Number*>(elements);
   auto* const out = outer.scratch.take<Number>(count);
   Context context = outer;
+  if (elements == nullptr) {
+    elements = size == 8 ? reinterpret_cast<std::byte*>(out) : context.scratch.take(count * size);
+    const int64_t* const offsets =
+        even_offsets(chunk.height(load.spread()), chunk.width(load.spread()) * size, context.scratch);
+    load.move(chunk, matrices, {elements, offsets}, *kernels_, context);
+    if (size == 8) return out;
+  }
+  kernels_->cells->widen(load.type, elements, count, out);
+  return out;
+}
+
+void Program::store_cells(int number, const Chunk& chunk, std::span<const Matrix> matrices, Context context) const {
+  const Access& store = *lines_[number].access;
+  const int64_t count = chunk.count(by_point), size = static_cast<int64_t>(size_of(store.type));
+  const Number* const numbers =
+      chunk.spread_out(chunk.cells[formula_.code[number].arguments[0]], by_point, context.scratch);
+  auto* elements = reinterpret_cast<std::byte*>(const_cast<Number*>(numbers));
+  if (std::byte* const block = store.block(chunk, matrices, context)) {
+    if (block != elements) kernels_->cells->narrow(store.type, numbers, count, block);
+    return;
+  }
+  if (size != 8) kernels_->cells->narrow(store.type, numbers, count, elements = context.scratch.take(count * size));
+  const int64_t* const offsets = even_offsets(chunk.rows, chunk.columns.count * size, context.scratch);
+  store.move(chunk, matrices, {elements, offsets}, *kernels_, context);
+}
+
+const Number* Program::compute_cells(int number, const Chunk& chunk, std::span<const Matrix> matrices,
+                                     Context& outer) const {
+  const Instruction& step = formula_.code[number];
+  const Line& line = lines_[number];
+  if (step.op == Op::store) return store_cells(number, chunk, matrices, outer), nullptr;
+  if (line.access) return load_cells(number, chunk, matrices, outer);
+  const int64_t count = chunk.count(spreads_[number]);
+  auto* out =
+      reinterpret_cast<Number*>(line.store >= 0 ? lines_[line.store].access->block(chunk, matrices, outer) : nullptr);
+  if (out == nullptr) out = outer.scratch.take<Number>(count);
+  Context context = outer;
   const auto argument = [&](int n) {
-    return spread_out(chunk.cells[step.arguments[n]], spreads_[number], chunk, context.scratch);
+    return chunk.spread_out(chunk.cells[step.arguments[n]], spreads_[number], context.scratch);
   };
   if (step.op == Op::constant) {
     *out = number_of(step);
@@ -158,69 +268,69 @@ Number* Program::compute_cells(int number, const Chunk& chunk, std::span<const M
   } else if (line.position) {
     line.position->points(chunk, &out->integer, context.scratch);
     for (int64_t i = 0; step.op == Op::inside && i < count; ++i) out[i].integer = is_outside(out[i].integer) ? 0 : 1;
-  } else if (line.access) {
-    // Elements of eight bytes are numbers already.
-    const bool is_wide = size_of(line.access->type) == 8, is_store = step.op == Op::store;
-    Number* const numbers = is_store ? const_cast<Number*>(argument(0)) : out;
-    std::byte* const dense = is_wide ? reinterpret_cast<std::byte*>(numbers) : context.scratch.take(count * 4);
-    if (is_store && !is_wide) narrow(line.access->type, numbers, count, dense);
-    line.access->move(chunk, matrices, dense, *kernels_, context);
-    if (!is_store && !is_wide) widen(line.access->type, dense, count, numbers);
   } else if (const auto table = tables_.find(number); table != tables_.end()) {
     const Number* const bytes = argument(0);
     for (int64_t i = 0; i < count; ++i)
       out[i].integer = read_integer(step.type, table->second.data(), bytes[i].integer & 255);
   } else if (step.op == Op::select) {
-    const Number *const condition = argument(0), *const then = argument(1), *const otherwise = argument(2);
-    for (int64_t i = 0; i < count; ++i)
-      out[i].integer = condition[i].integer != 0 ? then[i].integer : otherwise[i].integer;
+    kernels_->cells->select(argument(0), {argument(1), argument(2), count, out});
   } else {
-    const Number* const left = argument(0);
-    const Number* const right = arity(step.op) == 2 ? argument(1) : left;
-    compute_all(step.op, step.type, formula_.code[step.arguments[0]].type, left, right, count, out);
+    const Cells last = chunk.cells[step.arguments[arity(step.op) - 1]];
+    const bool repeats = arity(step.op) == 1 || last.spread == by_nothing;
+    kernels_->cells->compute(step.op, step.type, formula_.code[step.arguments[0]].type,
+                             {argument(0), repeats ? last.data : argument(1), count, out, repeats});
   }
   return out;
 }
 
-void Program::run_chunk(Chunk chunk, std::span<const Matrix> matrices, Context context) const {
-  if (only_gathers_) {
-    const Rows stored = lines_[operand_lines_[1]].access->rows(chunk, matrices, context);
-    return lines_[operand_lines_[0]].access->move_rows(chunk, stored, *kernels_, context);
+// Working memory for an operand that a chain cannot reach in place, with its elements unless it is a store.
+Rows Program::held_rows(int number, const Chunk& chunk, std::span<const Matrix> matrices, Context& context) const {
+  const Line& line = lines_[number];
+  const Spread spread = spreads_[number];
+  const int64_t size = line.is_cells ? 4 : static_cast<int64_t>(size_of(line.access->type));
+  const int64_t pitch = (spread & by_row) != 0 ? chunk.width(spread) * size : 0;
+  const Rows rows{context.scratch.take(chunk.count(spread) * size), even_offsets(chunk.rows, pitch, context.scratch)};
+  if (line.is_cells) {
+    kernels_->cells->narrow(formula_.code[number].type == f32 ? f32 : i32, chunk.cells[number].data,
+                            chunk.count(spread), rows.base);
+  } else if (!line.access->is_store) {
+    line.access->move(chunk, matrices, rows, *kernels_, context);
   }
+  return rows;
+}
+
+void Program::run_chunk(Chunk chunk, std::span<const Matrix> matrices, Context context) const {
   if (!cell_lines_.empty()) {
     auto* const cells = context.scratch.take<Cells>(std::ssize(lines_));
     chunk.cells = cells;
     for (const int n : cell_lines_) cells[n] = {compute_cells(n, chunk, matrices, context), spreads_[n]};
   }
   if (steps_.empty()) return;
+  if (only_gathers_) {  // The elements can go straight to their rows.
+    const Rows stored = lines_[operand_lines_[1]].access->rows(chunk, matrices, context);
+    return lines_[operand_lines_[0]].access->move(chunk, matrices, stored, *kernels_, context);
+  }
 
   auto* const operands = context.scratch.take<Rows>(std::ssize(operand_lines_));
+  auto* const windows = context.scratch.take<Window>(std::ssize(operand_lines_));
   for (size_t k = 0; k < operand_lines_.size(); ++k) {
     const int n = operand_lines_[k];
-    const Line& line = lines_[n];
-    if (!line.is_cells && !line.access) {
+    const std::optional<Access>& access = lines_[n].access;
+    if (lines_[n].is_cells || (access && !access->is_direct() && !access->window)) {
+      operands[k] = held_rows(n, chunk, matrices, context);
+    } else if (access) {
+      operands[k] = access->rows(chunk, matrices, context);
+      if (access->window) windows[k] = access->window_of(chunk.columns);
+    } else {
       operands[k] = {reinterpret_cast<std::byte*>(const_cast<uint8_t*>(tables_.at(n).data()))};
-      continue;
-    }
-    if (!line.is_cells && line.access->is_direct()) {
-      operands[k] = line.access->rows(chunk, matrices, context);
-      continue;
-    }
-    const Spread spread = spreads_[n];
-    const int64_t size = line.is_cells ? 4 : static_cast<int64_t>(size_of(line.access->type));
-    const int64_t pitch = (spread & by_row) != 0 ? chunk.width(spread) * size : 0;
-    operands[k] = {context.scratch.take(chunk.count(spread) * size), even_offsets(chunk.rows, pitch, context.scratch)};
-    if (line.is_cells) {
-      narrow(formula_.code[n].type == f32 ? f32 : i32, chunk.cells[n].data, chunk.count(spread), operands[k].base);
-    } else if (!line.access->is_store) {
-      line.access->move(chunk, matrices, operands[k].base, *kernels_, context);
     }
   }
-  kernels_->chain({steps_, operands, chunk.rows, chunk.columns.count, context.scratch.take(slots_ * chain_slot_bytes)});
+  std::byte* const slots = context.scratch.take(slots_ * chain_slot_bytes);
+  kernels_->chain({steps_, operands, windows, chunk.rows, chunk.columns.count, slots});
   for (size_t k = 0; k < operand_lines_.size(); ++k) {
     const std::optional<Access>& access = lines_[operand_lines_[k]].access;
     if (access && access->is_store && !access->is_direct())
-      access->move(chunk, matrices, operands[k].base, *kernels_, context);
+      access->move(chunk, matrices, operands[k], *kernels_, context);
   }
 }
 

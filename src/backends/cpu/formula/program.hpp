@@ -22,6 +22,9 @@ class Program {
     run(rows, columns, {&matrix, 1}, context);
   }
 
+  // If the formula only copies between a buffer and matrix 0: the place in the buffer, which can stand for the matrix.
+  std::optional<Matrix> in_place(Range rows, Range columns, const Context& context) const;
+
   // Adds the memory that running on a tile will touch.
   void look_ahead(const Tile& tile, Lookahead& lookahead, Context& context) const;
 
@@ -33,16 +36,26 @@ class Program {
     std::optional<Access> access = {};
     std::optional<Locator> position = {};  // Of an instruction with an index or guards, but no access.
     bool is_needed = false, is_cells = false;
+    bool is_overwritten = false;  // A load of what the formula also stores.
+    int store = -1;               // One that takes these cells as they are, so that they can be computed in place.
   };
 
   void describe(int number, const Integers& extents, const Binding& binding, std::optional<Type> stored);
-  std::vector<int> choose_cells();
-  void write_chain(std::vector<int> uses);
-  bool only_gathers() const;
+  bool is_by_point(int number) const { return (spreads_[number] | (rows_ == 1 ? by_row : by_nothing)) == by_point; }
+  void choose_cells();
+  void hoist_cells();
+  void link_stores();
+  void write_chain();
+  void choose_chunks();
+  // The load and the store, if the chain would do no more than those.
+  std::optional<std::pair<const Access*, const Access*>> only_copy() const;
 
   void run_chunk(Chunk chunk, std::span<const Matrix> matrices, Context context) const;
-  Number* compute_cells(int number, const Chunk& chunk, std::span<const Matrix> matrices, Context& context) const;
+  const Number* compute_cells(int number, const Chunk& chunk, std::span<const Matrix> matrices, Context& outer) const;
+  const Number* load_cells(int number, const Chunk& chunk, std::span<const Matrix> matrices, Context& outer) const;
+  void store_cells(int number, const Chunk& chunk, std::span<const Matrix> matrices, Context context) const;
   void check_bounds(int number, const Chunk& chunk, Number* out, Context context) const;
+  Rows held_rows(int number, const Chunk& chunk, std::span<const Matrix> matrices, Context& context) const;
 
   const Kernels* kernels_;
   std::span<const int64_t> symbols_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/formula/cells.hpp"
+#include "backends/cpu/formula/tile.hpp"
 #include "ir/scalar.hpp"
 
 namespace marquet::core::cpu {

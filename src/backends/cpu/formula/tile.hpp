@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cpu/context.hpp"
-#include "ir/evaluate_formula.hpp"
+#include "backends/cpu/simd/cells.hpp"
 
 // A formula's loop nest is seen as a matrix: its last axis counts columns, and the others, flattened, count rows.
 namespace marquet::core::cpu {
@@ -16,19 +16,13 @@ struct Tile {
   Range columns;
 };
 
-// The values of a tile in working memory, from its first column.
-struct Matrix {
-  std::byte* data;
-  int64_t pitch;  // In bytes.
-};
-
 // What a value varies with. One that varies with neither is held once for a whole tile.
 enum Spread : uint8_t { by_nothing = 0, by_row = 1, by_column = 2, by_point = 3 };
 inline Spread operator|(Spread left, Spread right) { return static_cast<Spread>(+left | +right); }
 
 // A value of any type at each point of a tile, row-major.
 struct Cells {
-  Number* data = nullptr;
+  const Number* data = nullptr;
   Spread spread = by_nothing;
 };
 
@@ -41,6 +35,13 @@ struct Chunk : Tile {
   int64_t height(Spread spread) const { return (spread & by_row) != 0 ? rows : 1; }
   int64_t width(Spread spread) const { return (spread & by_column) != 0 ? columns.count : 1; }
   int64_t count(Spread spread) const { return height(spread) * width(spread); }
+
+  // The same values, repeated as needed to have the wider spread.
+  const Number* spread_out(Cells values, Spread spread, Scratch& scratch) const;
 };
+
+inline Number number_of(const Instruction& constant) {
+  return is_float(constant.type) ? Number{.real = constant.real} : Number{.integer = constant.integer};
+}
 
 }  // namespace marquet::core::cpu

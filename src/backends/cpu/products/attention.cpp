@@ -85,9 +85,9 @@ class SingleQueryJob final : public Job {
     kernels_.product(Multiplier::per_lane)({key_rows, keys, lanes, vectors_, query.data, lanes * 4, partial});
     const Rows weights{scores.data, &first_row};
     std::fill_n(weights.row<float>(0), keys, 0.0F);
-    kernels_.fold_across(Fold::add, partial.row<float>(0), keys, lanes, weights.row<float>(0));
+    kernels_.fold_across(Fold::add, {partial.base, lanes * 4}, keys, lanes, weights.row<float>(0));
     score_.run({head, 1}, {0, keys}, scores, context);
-    kernels_.normalize(softmax_of(anchor_), weights.row<float>(0), 1, keys, 0, 0);
+    kernels_.normalize(softmax_of(anchor_), scores, scores, 1, keys, 0);
 
     const auto* const values =
         values_.rows({{{&first_key, 1}, {0, epilogue_.columns()}}, 1}, {}, context).row<std::byte>(0);
@@ -181,8 +181,7 @@ class AttentionJob final : public Job {
     query_.run(rows, {0, query_.columns()}, queries, context);
     keys_.multiply(query_rows, rows.count, keys, score_rows, lookahead);
     score_.run(rows, {0, score_.columns()}, scores, context);
-    kernels_.normalize(softmax_of(anchor_), score_rows.row<float>(0), rows.count, score_.columns(), scores.pitch / 4,
-                       0);
+    kernels_.normalize(softmax_of(anchor_), scores, scores, rows.count, score_.columns(), 0);
     values_.multiply(score_rows, rows.count, values, sum_rows, lookahead);
     epilogue_.run(rows, {0, epilogue_.columns()}, sums, context);
   }

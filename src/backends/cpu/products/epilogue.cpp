@@ -91,7 +91,7 @@ Access plain_access(const Instruction& access, const Shape& shape, const Binding
   const Type type = binding.types[access.source];
   // Treated as a store, it gives an entry for every row.
   return {type, access.source,
-          Locator(access.index[0], {}, static_cast<int64_t>(size_of(type)), binding(shape), binding.symbols), true};
+          Locator(access.index[0], {}, static_cast<int64_t>(size_of(type)), binding(shape), binding), true};
 }
 
 EpilogueParts::EpilogueParts(const Formula& epilogue, const Shape& domain, std::span<const Type> types,

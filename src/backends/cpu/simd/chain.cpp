@@ -3,13 +3,8 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/chain.cpp"
 #include <hwy/foreach_target.h>
-// The order matters.
-#include <hwy/contrib/math/math-inl.h>
 
-#include <cmath>
-#include <limits>
-
-#include "backends/cpu/simd/math-inl.h"
+#include "backends/cpu/simd/rare_functions-inl.h"
 #include "base/type.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -60,51 +55,6 @@ HWY_INLINE Vector as_boolean(Mask mask) {
   return as_floats(hn::IfThenElseZero(hn::RebindMask(Ints(), mask), hn::Set(Ints(), 1)));
 }
 
-// Highway's functions have a limited range. The lanes outside it go to the C library.
-HWY_INLINE Vector repaired(Vector x, Vector result, float low, float high, float (*function)(float)) {
-  if (hn::AllTrue(Floats(), hn::And(hn::Ge(x, splat(low)), hn::Le(x, splat(high))))) return result;
-  float arguments[lanes], results[lanes];
-  store(x, arguments);
-  store(result, results);
-  for (int i = 0; i < lanes; ++i) {
-    if (!(arguments[i] >= low && arguments[i] <= high)) results[i] = function(arguments[i]);
-  }
-  return load(results);
-}
-
-HWY_NOINLINE Vector rare_function(ChainStep::Action action, Vector x) {
-  using Limits = std::numeric_limits<float>;
-  constexpr float widest_angle = 1000;
-  switch (action) {
-    case ChainStep::log:
-      return repaired(x, hn::Log(Floats(), x), Limits::min(), Limits::max(), ::logf);
-    case ChainStep::sin:
-      return repaired(x, hn::Sin(Floats(), x), -widest_angle, widest_angle, ::sinf);
-    case ChainStep::cos:
-      return repaired(x, hn::Cos(Floats(), x), -widest_angle, widest_angle, ::cosf);
-    case ChainStep::log1p:
-      return repaired(x, hn::Log1p(Floats(), x), -0.999F, Limits::max(), ::log1pf);
-    case ChainStep::tan:
-      return repaired(x, hn::Sin(Floats(), x) / hn::Cos(Floats(), x), -1.5, 1.5, ::tanf);
-    default:
-      return expm1(x);
-  }
-}
-
-HWY_NOINLINE Vector rare_function(ChainStep::Action action, Vector x, Vector y) {
-  if (action == ChainStep::power) {
-    // The error of the logarithm grows with the exponent, so this serves only for moderate results.
-    const Vector exponent = y * rare_function(ChainStep::log, x);
-    if (hn::AllTrue(Floats(), hn::Lt(hn::Abs(exponent), splat(2)))) return exp(exponent);
-  }
-  const auto function = action == ChainStep::power ? ::powf : action == ChainStep::atan2 ? ::atan2f : ::fmodf;
-  float left[lanes], right[lanes];
-  store(x, left);
-  store(y, right);
-  std::transform(left, left + lanes, right, left, function);
-  return load(left);
-}
-
 HWY_NOINLINE void apply_function(ChainStep::Action action, Vector* x, const Vector* y) {
   for (int i = 0; i < block; ++i) x[i] = rare_function(action, x[i], y[i]);
 }
@@ -126,6 +76,12 @@ struct Place {
   template <class T>
   HWY_INLINE hn::Vec<Narrow<T>> read(const T* from) const {
     return walk == Walk::edge ? load_some(Narrow<T>(), from, count) : hn::LoadU(Narrow<T>(), from);
+  }
+  template <int step>
+  HWY_INLINE Vector windowed(const Rows& rows, Window window, int i) const {
+    const auto start = static_cast<int>(column + (walk == Walk::along ? i * lanes : 0));
+    const float* const from = rows.row<float>(row + (walk == Walk::along ? 0 : i)) + int64_t{start} * step;
+    return load_between<step>(from, window.first - start, window.last - start, broadcast(&window.fill));
   }
   template <class T>
   HWY_INLINE Vector widened(const Rows& rows, int i) const {
@@ -187,6 +143,12 @@ HWY_INLINE void fetch(const Chain& chain, ChainStep step, const Place<walk>& at,
       break;
     case ChainStep::from_bf16:
       EACH y[i] = as_floats(hn::ShiftLeft<16>(as_words(at.template widened<uint16_t>(rows, i))));
+      break;
+    case ChainStep::window:
+      EACH y[i] = at.template windowed<1>(rows, chain.windows[step.operand], i);
+      break;
+    case ChainStep::window_by_pairs:
+      EACH y[i] = at.template windowed<2>(rows, chain.windows[step.operand], i);
       break;
     default:
       __builtin_unreachable();

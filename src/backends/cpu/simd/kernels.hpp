@@ -21,6 +21,17 @@ struct Rows {
   Rows operator+(int64_t bytes) const { return {base + bytes, offsets}; }
 };
 
+// Rows that are evenly spaced.
+struct Matrix {
+  std::byte* data;
+  int64_t pitch;
+
+  template <class T>
+  T* row(int64_t number) const {
+    return reinterpret_cast<T*>(data + number * pitch);
+  }
+};
+
 // One step of a chain, which is a program for a machine with one register of 32-bit lanes. A step fetches an operand
 // and acts on the register with it.
 struct ChainStep {
@@ -38,6 +49,8 @@ struct ChainStep {
     from_i16,
     from_f16,
     from_bf16,
+    window,           // As `lanes`, but only some columns are in memory.
+    window_by_pairs,  // Likewise, and they are every other element.
   };
   // clang-format off
   enum Action : uint8_t {
@@ -74,9 +87,16 @@ struct ChainStep {
 constexpr int64_t chain_rows = 8;
 constexpr int64_t chain_slot_bytes = chain_rows * 64;
 
+// Columns [first, last) are read, and the others are `fill`.
+struct Window {
+  int32_t first, last;
+  uint32_t fill;
+};
+
 struct Chain {
   std::span<const ChainStep> steps;
   const Rows* operands;
+  const Window* windows;  // By operand.
   int64_t rows, columns;
   std::byte* slots;
 };
@@ -157,9 +177,12 @@ using WinogradTransform = bool (*)(const Square& from, const Square& to, int64_t
 enum class Fold : uint8_t { add, multiply, minimum, maximum };
 enum class RowFunction : uint8_t { softmax, softmax_or_zero, log_softmax, standardize, root_mean_square };
 
+struct CellKernels;
+
 struct Kernels {
   int64_t lanes;
   void (*chain)(const Chain&);
+  const CellKernels* cells;
 
   int64_t panel_vectors;
   ProductKernel (*product)(Multiplier);
@@ -181,15 +204,16 @@ struct Kernels {
 
   // to.row(c)[r] = from.row(r)[c], for elements of four bytes.
   void (*transpose)(Rows from, Rows to, int64_t rows, int64_t columns);
-  // Fold a dense matrix into `totals`, which has an entry for each column or for each row.
-  void (*fold_down)(Fold, const float* values, int64_t rows, int64_t columns, float* totals);
-  void (*fold_across)(Fold, const float* values, int64_t rows, int64_t columns, float* totals);
-  // In place, on rows that lie `pitch` floats apart.
-  void (*normalize)(RowFunction, float* values, int64_t rows, int64_t columns, int64_t pitch, float epsilon);
+  // Fold floats into `totals`, which has an entry for each column or for each row.
+  void (*fold_down)(Fold, Matrix values, int64_t rows, int64_t columns, float* totals);
+  void (*fold_across)(Fold, Matrix values, int64_t rows, int64_t columns, float* totals);
+  // The two matrices of floats may be the same.
+  void (*normalize)(RowFunction, Matrix from, Matrix to, int64_t rows, int64_t columns, float epsilon);
 };
 
 // Each file of this folder fills in its own entries.
 void add_chain_kernels(InstructionSet set, Kernels& kernels);
+void add_cell_kernels(InstructionSet set, Kernels& kernels);
 void add_product_kernels(InstructionSet set, Kernels& kernels);
 void add_narrow_product_kernels(InstructionSet set, Kernels& kernels);
 void add_paired_product_kernels(InstructionSet set, Kernels& kernels);

@@ -93,18 +93,18 @@ struct Folder {
     return total;
   }
 
-  static void fold_down(const float* values, int64_t rows, int64_t columns, float* totals) {
+  static void fold_down(Matrix values, int64_t rows, int64_t columns, float* totals) {
     for (int64_t column = 0; column < columns; column += lanes) {
       const int64_t width = std::min(lanes, columns - column);
       const Vector total =
-          over(rows, [&](int64_t row) HWY_ATTR { return load_some(values + row * columns + column, width); });
+          over(rows, [&](int64_t row) HWY_ATTR { return load_some(values.row<float>(row) + column, width); });
       store_some(apply(load_some(totals + column, width), total), totals + column, width);
     }
   }
 
-  static void fold_across(const float* values, int64_t rows, int64_t columns, float* totals) {
+  static void fold_across(Matrix values, int64_t rows, int64_t columns, float* totals) {
     for (int64_t row = 0; row < rows; ++row) {
-      const Vector total = across(values + row * columns, columns, [](Vector x) HWY_ATTR { return x; });
+      const Vector total = across(values.row<float>(row), columns, [](Vector x) HWY_ATTR { return x; });
       totals[row] = hn::GetLane(apply(splat(totals[row]), total));
     }
   }
@@ -112,99 +112,107 @@ struct Folder {
 using Sum = Folder<Fold::add>;
 using Largest = Folder<Fold::maximum>;
 
-void fold_down(Fold fold, const float* values, int64_t rows, int64_t columns, float* totals) {
+void fold_down(Fold fold, Matrix values, int64_t rows, int64_t columns, float* totals) {
   constexpr std::array kernels{Sum::fold_down, Folder<Fold::multiply>::fold_down, Folder<Fold::minimum>::fold_down,
                                Largest::fold_down};
   kernels[static_cast<int>(fold)](values, rows, columns, totals);
 }
 
-void fold_across(Fold fold, const float* values, int64_t rows, int64_t columns, float* totals) {
+void fold_across(Fold fold, Matrix values, int64_t rows, int64_t columns, float* totals) {
   constexpr std::array kernels{Sum::fold_across, Folder<Fold::multiply>::fold_across,
                                Folder<Fold::minimum>::fold_across, Largest::fold_across};
   kernels[static_cast<int>(fold)](values, rows, columns, totals);
 }
 
 template <class Function>
-HWY_INLINE void update(float* row, int64_t count, const Function& function) {
+HWY_INLINE void transform(const float* from, int64_t count, float* to, const Function& function) {
   int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) store(function(load(row + i)), row + i);
-  if (i < count) store_some(function(load_some(row + i, count - i)), row + i, count - i);
+  for (; i + lanes <= count; i += lanes) store(function(load(from + i)), to + i);
+  if (i < count) store_some(function(load_some(from + i, count - i)), to + i, count - i);
 }
 
 // A few rows go through each pass together, so that one row's work fills the waits for another's total.
 constexpr int64_t rows_together = 8;
 
-void softmax(RowFunction function, float* values, int64_t rows, int64_t columns, int64_t pitch) {
+// The logarithm of the sum of exp(x - top).
+HWY_INLINE float log_of_weights(const float* row, int64_t columns, Vector top) {
+  // The largest element's 1 is left out of the sum, in which tiny terms would otherwise be lost.
+  const Vector rest = Sum::across(
+      row, columns, [&](Vector x) HWY_ATTR { return hn::IfThenZeroElse(hn::Eq(x, top), exp_of_negative(x - top)); });
+  const Vector one = top - top + splat(1);  // NaN if the top is infinite.
+  const Vector ties =
+      Sum::across(row, columns, [&](Vector x) HWY_ATTR { return hn::IfThenElseZero(hn::Eq(x, top), one); });
+  return std::log1p(hn::GetLane(rest) + (hn::GetLane(ties) - 1));
+}
+
+// Writes exp(x - top), and returns the sum.
+HWY_INLINE Vector weigh(const float* row, int64_t columns, Vector top, float* weights) {
+  Vector sum = splat(0);
+  int64_t i = 0;
+  // Short sums are added together, which keeps the error of a long row small.
+  for (Vector part = sum; i + lanes <= columns; sum += part, part = splat(0)) {
+    for (const int64_t end = std::min(columns, i + 32 * lanes); i + lanes <= end; i += lanes) {
+      const Vector weight = exp_of_negative(load(row + i) - top);
+      store(weight, weights + i);
+      part += weight;
+    }
+  }
+  if (const int64_t rest = columns - i; rest > 0) {
+    const Vector weight = exp_of_negative(load_some(row + i, rest) - top);
+    store_some(weight, weights + i, rest);
+    sum += hn::IfThenElseZero(hn::FirstN(Floats(), rest), weight);
+  }
+  return Sum::of_lanes(sum);
+}
+
+void softmax(RowFunction function, Matrix from, Matrix to, int64_t rows, int64_t columns) {
   const auto same = [](Vector x) HWY_ATTR { return x; };
   Vector totals[rows_together];
   for (int64_t r = 0; r < rows; ++r)
-    totals[r] = Folder<Fold::maximum, false>::across(values + r * pitch, columns, same);
+    totals[r] = Folder<Fold::maximum, false>::across(from.row<float>(r), columns, same);
   if (function == RowFunction::log_softmax) {
     for (int64_t r = 0; r < rows; ++r) {
-      const Vector top = totals[r];
-      // The largest element's 1 is left out of the sum, in which tiny terms would otherwise be lost.
-      const Vector rest = Sum::across(values + r * pitch, columns, [&](Vector x) HWY_ATTR {
-        return hn::IfThenZeroElse(hn::Eq(x, top), exp_of_negative(x - top));
-      });
-      const Vector ties = Sum::across(values + r * pitch, columns, [&](Vector x) HWY_ATTR {
-        return hn::IfThenElse(hn::Eq(x, top), x - top + splat(1), splat(0));
-      });
-      const Vector logarithm = splat(std::log1p(hn::GetLane(rest) + (hn::GetLane(ties) - 1)));
-      update(values + r * pitch, columns, [&](Vector x) HWY_ATTR { return x - top - logarithm; });
+      const Vector top = totals[r], logarithm = splat(log_of_weights(from.row<float>(r), columns, top));
+      transform(from.row<float>(r), columns, to.row<float>(r), [&](Vector x) HWY_ATTR { return x - top - logarithm; });
     }
     return;
   }
+  for (int64_t r = 0; r < rows; ++r)
+    totals[r] = splat(1) / weigh(from.row<float>(r), columns, totals[r], to.row<float>(r));
   for (int64_t r = 0; r < rows; ++r) {
-    float* const row = values + r * pitch;
-    Vector sum = splat(0);
-    int64_t i = 0;
-    // Short sums are added together, which keeps the error of a long row small.
-    for (Vector part = sum; i + lanes <= columns; sum += part, part = splat(0)) {
-      for (const int64_t end = std::min(columns, i + 32 * lanes); i + lanes <= end; i += lanes) {
-        const Vector weight = exp_of_negative(load(row + i) - totals[r]);
-        store(weight, row + i);
-        part += weight;
-      }
-    }
-    if (const int64_t rest = columns - i; rest > 0) {
-      const Vector weight = exp_of_negative(load_some(row + i, rest) - totals[r]);
-      store_some(weight, row + i, rest);
-      sum += hn::IfThenElseZero(hn::FirstN(Floats(), rest), weight);
-    }
-    totals[r] = splat(1) / Sum::of_lanes(sum);
-  }
-  for (int64_t r = 0; r < rows; ++r) {
-    update(values + r * pitch, columns, [scale = totals[r]](Vector x) HWY_ATTR { return x * scale; });
-    if (function == RowFunction::softmax_or_zero && std::isnan(hn::GetLane(totals[r]))) {
-      std::fill_n(values + r * pitch, columns, 0.0F);
-    }
+    auto* const row = to.row<float>(r);
+    transform(row, columns, row, [scale = totals[r]](Vector x) HWY_ATTR { return x * scale; });
+    if (function == RowFunction::softmax_or_zero && std::isnan(hn::GetLane(totals[r]))) std::fill_n(row, columns, 0.0F);
   }
 }
 
-void standardize(bool centres, float* values, int64_t rows, int64_t columns, int64_t pitch, float epsilon) {
+void standardize(bool centres, Matrix from, Matrix to, int64_t rows, int64_t columns, float epsilon) {
   const Vector count = splat(static_cast<float>(columns));
   Vector means[rows_together], scales[rows_together];
   for (int64_t r = 0; r < rows; ++r) {
     means[r] =
-        centres ? Sum::across(values + r * pitch, columns, [](Vector x) HWY_ATTR { return x; }) / count : splat(0);
+        centres ? Sum::across(from.row<float>(r), columns, [](Vector x) HWY_ATTR { return x; }) / count : splat(0);
   }
   for (int64_t r = 0; r < rows; ++r) {
     const auto square = [mean = means[r]](Vector x) HWY_ATTR { return (x - mean) * (x - mean); };
-    scales[r] = splat(1) / hn::Sqrt(Sum::across(values + r * pitch, columns, square) / count + splat(epsilon));
+    scales[r] = splat(1) / hn::Sqrt(Sum::across(from.row<float>(r), columns, square) / count + splat(epsilon));
   }
   for (int64_t r = 0; r < rows; ++r) {
-    update(values + r * pitch, columns,
-           [mean = means[r], scale = scales[r]](Vector x) HWY_ATTR { return (x - mean) * scale; });
+    transform(from.row<float>(r), columns, to.row<float>(r),
+              [mean = means[r], scale = scales[r]](Vector x) HWY_ATTR { return (x - mean) * scale; });
   }
 }
 
-void normalize(RowFunction function, float* values, int64_t rows, int64_t columns, int64_t pitch, float epsilon) {
-  for (int64_t row = 0; row < rows; row += rows_together) {
-    const int64_t count = std::min(rows_together, rows - row);
+void normalize(RowFunction function, Matrix from, Matrix to, int64_t rows, int64_t columns, float epsilon) {
+  // Rows that go together should stay in the first cache.
+  const int64_t together = std::clamp<int64_t>(3072 / columns, 1, rows_together);
+  for (int64_t row = 0; row < rows; row += together) {
+    const int64_t count = std::min(together, rows - row);
+    const Matrix source{from.row<std::byte>(row), from.pitch}, target{to.row<std::byte>(row), to.pitch};
     if (function == RowFunction::standardize || function == RowFunction::root_mean_square) {
-      standardize(function == RowFunction::standardize, values + row * pitch, count, columns, pitch, epsilon);
+      standardize(function == RowFunction::standardize, source, target, count, columns, epsilon);
     } else {
-      softmax(function, values + row * pitch, count, columns, pitch);
+      softmax(function, source, target, count, columns);
     }
   }
 }

@@ -72,6 +72,29 @@ HWY_INLINE void store_some(hn::Vec<Tag> value, Tag tag, void* to, int64_t count)
 HWY_INLINE Vector load_some(const void* from, int64_t count) { return load_some(Floats(), from, count); }
 HWY_INLINE void store_some(Vector value, void* to, int64_t count) { store_some(value, Floats(), to, count); }
 
+// The lanes [first, last) of a vector whose elements lie `step` apart, and `fill` in the others, which are not read.
+template <int step>
+HWY_INLINE Vector load_between(const float* from, int first, int last, Vector fill) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  const auto between = [](int low, int high) HWY_ATTR {
+    const auto lane = hn::Iota(Ints(), 0);
+    return hn::RebindMask(Floats(),
+                          hn::AndNot(hn::Lt(lane, hn::Set(Ints(), low)), hn::Lt(lane, hn::Set(Ints(), high))));
+  };
+  Vector loaded = hn::MaskedLoad(between(step * first, step * (last - 1) + 1), Floats(), from);
+  if (step == 2) {
+    const auto upper = between(2 * first - lanes, 2 * last - 1 - lanes);
+    loaded = hn::ConcatEven(Floats(), hn::MaskedLoad(upper, Floats(), from + lanes), loaded);
+  }
+  return hn::IfThenElse(between(first, last), loaded, fill);
+#else
+  float all[lanes];
+  store(fill, all);
+  for (int i = std::max(first, 0); i < std::min<int>(last, lanes); ++i) all[i] = from[step * i];
+  return load(all);
+#endif
+}
+
 // These two keep a NaN in `value`, as x86 does with its second operand.
 HWY_INLINE Vector at_least(Vector value, Vector low) {
   if constexpr (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2) return hn::Max(low, value);

@@ -36,7 +36,8 @@ class UpdateJob final : public Job {
                                          [&](const Instruction& step) {
                                            return step.op == Op::load && step.source == node.as<Update>()->base;
                                          }) > 0),
-        wanted_(tasks_for(program_.rows() * program_.columns() * 4, binding)),
+        // Rows are often cut, and their pieces should stay long.
+        wanted_(std::min<int64_t>(binding.threads, tasks_for(program_.rows() * program_.columns() * 4, binding))),
         outer_(program_.rows() / ordered_, wanted_),
         columns_(program_.columns(), divide_up(wanted_, outer_.parts), 16) {}
 
@@ -60,10 +61,25 @@ class UpdateJob final : public Job {
   Cut outer_, columns_;
 };
 
+// Several gathers that each fetch whole rows are worth a store that transposes.
+Operand along_gathered_rows(const Operand& map, const Loading& loading) {
+  const auto gathers_along = [&](int axis) {
+    return std::ranges::count_if(map.formula.code, [&](const Instruction& step) {
+      return step.op == Op::load && step.index[0].uses_data() && stride_along(step.index[0], axis) == 1;
+    });
+  };
+  const int last = static_cast<int>(map.shape.size()) - 1;
+  for (int axis = 0; axis < last; ++axis) {
+    if (loading.example(map.shape[axis]) >= 8 && gathers_along(axis) > gathers_along(last) + 1)
+      return with_axis_moved(map, axis, last);
+  }
+  return map;
+}
+
 }  // namespace
 
 Step map_step(const Node& node, const Loading& loading) {
-  Operand map{node.domain.empty() ? Shape{1} : node.domain, node.epilogue};
+  Operand map = along_gathered_rows({node.domain.empty() ? Shape{1} : node.domain, node.epilogue}, loading);
   // Very short rows would leave most lanes empty, which is worse than gathering.
   while (map.shape.size() > 1 && loading.example(map.shape.back()) < 8) {
     const int outer = static_cast<int>(map.shape.size()) - 2;

@@ -1,4 +1,3 @@
-#include "backends/cpu/formula/cells.hpp"
 #include "backends/cpu/formula/program.hpp"
 #include "backends/cpu/steps/step.hpp"
 #include "ir/loops.hpp"
@@ -31,16 +30,16 @@ class Folder {
     return totals;
   }
 
-  void down(std::byte* values, int64_t rows, int64_t columns, std::byte* totals) const {
-    if (type_ == f32) return kernels_->fold_down(fold(), floats(values), rows, columns, floats(totals));
-    for (int64_t row = 0; row < rows; ++row) combine(numbers(totals), numbers(values) + row * columns, columns);
+  void down(Matrix values, int64_t rows, int64_t columns, std::byte* totals) const {
+    if (type_ == f32) return kernels_->fold_down(fold(), values, rows, columns, floats(totals));
+    for (int64_t row = 0; row < rows; ++row) combine(numbers(totals), values.row<Number>(row), columns);
   }
 
   // May overwrite the values, unless they are f32.
-  void across(std::byte* values, int64_t rows, int64_t columns, std::byte* totals) const {
-    if (type_ == f32) return kernels_->fold_across(fold(), floats(values), rows, columns, floats(totals));
+  void across(Matrix values, int64_t rows, int64_t columns, std::byte* totals) const {
+    if (type_ == f32) return kernels_->fold_across(fold(), values, rows, columns, floats(totals));
     for (int64_t row = 0; row < rows; ++row) {
-      Number* const line = numbers(values) + row * columns;
+      auto* const line = values.row<Number>(row);
       for (int64_t left = columns; left > 1; left -= left / 2) combine(line, line + left - left / 2, left / 2);
       combine(numbers(totals) + row, line, 1);
     }
@@ -56,7 +55,7 @@ class Folder {
                                  : Fold::maximum;
   }
   void combine(Number* totals, const Number* more, int64_t count) const {
-    compute_all(op_, type_, type_, totals, more, count, totals);
+    kernels_->cells->compute(op_, type_, type_, {totals, more, count, totals});
   }
 
   Op op_;
@@ -78,10 +77,6 @@ class ReduceJob final : public Job {
     for (int n = 0; n < std::ssize(reduce.folds); ++n) {
       folders_.emplace_back(reduce.folds[n], reduce.input.formula.result(n).type, binding.machine.kernels);
     }
-    const Instruction* const load = reduce.input.formula.only_load();
-    if (load == nullptr || !load->guards.empty() || binding.types[load->source] != f32 || folders_.size() > 1) return;
-    const Expr start = load->index[0] - flatten(axes_of(reduce.input.shape), reduce.input.shape);
-    if (start.is_constant()) dense_ = {load->source, start.constant()};
   }
 
   int64_t tasks() const override { return rows_.parts * columns_.parts; }
@@ -109,9 +104,8 @@ class ReduceJob final : public Job {
 
   std::span<Matrix> compute(Range rows, Range columns, Context& context) const {
     const std::span values(context.scratch.take<Matrix>(std::ssize(folders_)), folders_.size());
-    if (dense_ && (rows.count == 1 || columns.count == input_.columns())) {
-      const int64_t offset = dense_->start + rows.first * input_.columns() + columns.first;
-      values[0] = {context.buffers[dense_->buffer] + offset * 4, columns.count * 4};
+    if (const std::optional<Matrix> place = input_.in_place(rows, columns, context)) {
+      values[0] = *place;
       return values;
     }
     for (size_t n = 0; n < values.size(); ++n) {
@@ -129,7 +123,7 @@ class ReduceJob final : public Job {
       Context context = outer;
       const int64_t count = std::min(height, window - first);
       const std::span values = compute({row * window + first, count}, columns, context);
-      for (size_t n = 0; n < totals.size(); ++n) folders_[n].down(values[n].data, count, columns.count, totals[n].data);
+      for (size_t n = 0; n < totals.size(); ++n) folders_[n].down(values[n], count, columns.count, totals[n].data);
     }
   }
 
@@ -145,22 +139,15 @@ class ReduceJob final : public Job {
         const int64_t count = std::min(height, lines - line), length = std::min(width, input_.columns() - first);
         const std::span values = compute({first_line + line, count}, {first, length}, context);
         for (size_t n = 0; n < totals.size(); ++n) {
-          folders_[n].across(values[n].data, count, length, partial[n].data + line * folders_[n].size());
+          folders_[n].across(values[n], count, length, partial[n].data + line * folders_[n].size());
         }
       }
     }
     for (size_t n = 0; each > 1 && n < totals.size(); ++n) {
-      folders_[n].across(partial[n].data, columns.count, each, totals[n].data);
+      folders_[n].across({partial[n].data, each * folders_[n].size()}, columns.count, each, totals[n].data);
     }
   }
 
-  // Floats that already lie as the input's rows would, and are folded in place.
-  struct Dense {
-    int buffer;
-    int64_t start;
-  };
-
-  std::optional<Dense> dense_;
   Program input_, epilogue_;
   int64_t wanted_;
   Cut rows_, columns_;

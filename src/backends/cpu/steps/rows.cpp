@@ -1,10 +1,10 @@
 // The anchors that work on whole rows: normalisation, running totals and sorting.
 
-#include <cmath>
+#include <cstring>
 #include <numeric>
 
-#include "backends/cpu/formula/cells.hpp"
 #include "backends/cpu/formula/program.hpp"
+#include "backends/cpu/steps/ranking.hpp"
 #include "backends/cpu/steps/step.hpp"
 #include "ir/loops.hpp"
 #include "ir/scalar.hpp"
@@ -12,7 +12,7 @@
 namespace marquet::core::cpu {
 namespace {
 
-// Computes a few rows of the input, changes them in place, and hands them to the epilogue.
+// Computes a few rows of the input, changes them, and hands them to the epilogue.
 class RowJob : public Job {
  public:
   RowJob(const Node& node, const Binding& binding)
@@ -31,22 +31,24 @@ class RowJob : public Job {
                                          Matrix{context.scratch.take(height * length() * 8), length() * 8}};
     for (int64_t first = all.first; first < all.end(); first += height) {
       const Range rows{first, std::min(height, all.end() - first)};
-      input_.run(rows, {0, length()}, matrices[0], context);
-      change(matrices, rows.count, context.scratch);
-      epilogue_.run(rows, {0, epilogue_.columns()}, matrices, context);
+      // An input or an epilogue that only copies is not run.
+      const std::optional<Matrix> from = input_.in_place(rows, {0, length()}, context),
+                                  to = epilogue_.in_place(rows, {0, kept()}, context);
+      if (!from) input_.run(rows, {0, length()}, matrices[0], context);
+      change({from.value_or(matrices[0]), to.value_or(matrices[0]), matrices[1]}, rows.count, context.scratch);
+      if (!to) epilogue_.run(rows, {0, kept()}, matrices, context);
     }
   }
 
  protected:
-  // The second matrix is for an anchor's second result.
-  virtual void change(std::span<const Matrix> matrices, int64_t rows, Scratch scratch) const = 0;
+  // The input and the results. The first two may be the same.
+  struct Places {
+    Matrix from, to, positions;
+  };
+  virtual void change(const Places& places, int64_t rows, Scratch scratch) const = 0;
 
   int64_t length() const { return input_.columns(); }
   int64_t kept() const { return epilogue_.columns(); }
-  template <class T>
-  std::span<T> row_of(Matrix matrix, int64_t row) const {
-    return {reinterpret_cast<T*>(matrix.data + row * matrix.pitch), static_cast<size_t>(length())};
-  }
 
  private:
   Program input_, epilogue_;
@@ -60,15 +62,17 @@ class NormalizeJob final : public RowJob {
       : RowJob(node, binding), kernels_(binding.machine.kernels), anchor_(*node.as<Normalize>()) {}
 
  private:
-  void change(std::span<const Matrix> matrices, int64_t rows, Scratch /*scratch*/) const override {
+  void change(const Places& places, int64_t rows, Scratch /*scratch*/) const override {
     constexpr std::array functions{RowFunction::softmax, RowFunction::log_softmax, RowFunction::standardize,
                                    RowFunction::root_mean_square};
     if (anchor_.input.type() == f32) {
-      return kernels_.normalize(functions[anchor_.kind], row_of<float>(matrices[0], 0).data(), rows, length(),
-                                matrices[0].pitch / 4, static_cast<float>(anchor_.epsilon));
+      return kernels_.normalize(functions[anchor_.kind], places.from, places.to, rows, length(),
+                                static_cast<float>(anchor_.epsilon));
     }
-    for (int64_t row = 0; row < rows; ++row)
-      normalize_row(anchor_.kind, anchor_.epsilon, row_of<Number>(matrices[0], row));
+    for (int64_t row = 0; row < rows; ++row) {
+      std::memmove(places.to.row<Number>(row), places.from.row<Number>(row), length() * sizeof(Number));
+      normalize_row(anchor_.kind, anchor_.epsilon, std::span(places.to.row<Number>(row), length()));
+    }
   }
 
   const Kernels& kernels_;
@@ -81,13 +85,14 @@ class ScanJob final : public RowJob {
 
  private:
   template <class T>
-  void scan(std::span<T> row) const {
-    anchor_.fold == Op::add ? std::partial_sum(row.begin(), row.end(), row.begin())
-                            : std::partial_sum(row.begin(), row.end(), row.begin(), std::multiplies());
+  void scan(const Places& places, int64_t row) const {
+    const T* const from = places.from.row<T>(row);
+    anchor_.fold == Op::add ? std::partial_sum(from, from + length(), places.to.row<T>(row))
+                            : std::partial_sum(from, from + length(), places.to.row<T>(row), std::multiplies());
   }
-  void change(std::span<const Matrix> matrices, int64_t rows, Scratch /*scratch*/) const override {
+  void change(const Places& places, int64_t rows, Scratch /*scratch*/) const override {
     for (int64_t row = 0; row < rows; ++row) {
-      anchor_.input.type() == f64 ? scan(row_of<double>(matrices[0], row)) : scan(row_of<uint64_t>(matrices[0], row));
+      anchor_.input.type() == f64 ? scan<double>(places, row) : scan<uint64_t>(places, row);
     }
   }
 
@@ -99,42 +104,22 @@ class SortJob final : public RowJob {
   SortJob(const Node& node, const Binding& binding) : RowJob(node, binding), anchor_(*node.as<Sort>()) {}
 
  private:
-  // An unsigned number that sorts as the value does.
-  static uint64_t rank_of(Number value, Type type) {
-    constexpr uint64_t top = uint64_t{1} << 63;
-    if (type != f64) return value.integer ^ (type == i64 ? top : 0);
-    const auto bits = std::bit_cast<uint64_t>(value.real + 0.0);
-    return std::isnan(value.real) ? UINT64_MAX : bits ^ (-(bits >> 63) | top);
+  template <class T>
+  void sort(const Places& places, int64_t rows, Scratch scratch) const {
+    auto* const chosen = scratch.take<T>(kept());
+    for (int64_t row = 0; row < rows; ++row) {
+      const std::span<const T> values(places.from.row<T>(row), length());
+      auto* const positions = places.positions.row<int64_t>(row);
+      rank_first(values, anchor_.descending, std::span(positions, kept()), scratch);
+      for (int64_t n = 0; n < kept(); ++n) chosen[n] = values[positions[n]];
+      std::copy_n(chosen, kept(), places.to.row<T>(row));
+    }
   }
 
-  void change(std::span<const Matrix> matrices, int64_t rows, Scratch scratch) const override {
+  void change(const Places& places, int64_t rows, Scratch scratch) const override {
     const Type type = anchor_.input.type();
-    using Entry = std::pair<uint64_t, int64_t>;
-    auto* const entries = scratch.take<Entry>(length());
-    auto* const chosen = scratch.take<Number>(kept());
-    for (int64_t row = 0; row < rows; ++row) {
-      const std::span values = row_of<Number>(matrices[0], row);
-      // Whenever the candidates are thinned out, the worst of the rest sets a bar that most later values fail.
-      const int64_t room = std::max<int64_t>(2 * kept(), 256);
-      const uint64_t flip = anchor_.descending ? UINT64_MAX : 0;
-      uint64_t bar = UINT64_MAX;
-      int64_t count = 0;
-      for (int64_t n = 0; n < std::ssize(values); ++n) {
-        const uint64_t rank = rank_of(values[n], type) ^ flip;
-        if (rank > bar) continue;
-        entries[count++] = {rank, n};
-        if (count < room) continue;
-        std::nth_element(entries, entries + kept() - 1, entries + count);
-        bar = entries[(count = kept()) - 1].first;
-      }
-      std::nth_element(entries, entries + kept(), entries + count);
-      std::sort(entries, entries + kept());
-      for (int64_t n = 0; n < kept(); ++n) {
-        row_of<int64_t>(matrices[1], row)[n] = entries[n].second;
-        chosen[n] = values[entries[n].second];
-      }
-      std::copy_n(chosen, kept(), values.begin());
-    }
+    if (is_float(type)) return type == f32 ? sort<float>(places, rows, scratch) : sort<double>(places, rows, scratch);
+    type == i64 ? sort<int64_t>(places, rows, scratch) : sort<uint64_t>(places, rows, scratch);
   }
 
   const Sort& anchor_;
@@ -199,6 +184,8 @@ Step normalize_step(const Node& original, const Loading& loading) {
 Step scan_step(const Node& node, const Loading& /*loading*/) {
   return step_of<ScanJob>("running totals", widened(node));
 }
-Step sort_step(const Node& node, const Loading& /*loading*/) { return step_of<SortJob>("sorted rows", widened(node)); }
+Step sort_step(const Node& node, const Loading& /*loading*/) {
+  return step_of<SortJob>("sorted rows", node.as<Sort>()->input.type() == f32 ? node : widened(node));
+}
 
 }  // namespace marquet::core::cpu

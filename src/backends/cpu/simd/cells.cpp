@@ -1,0 +1,247 @@
+// These loops are plain enough for the compiler to vectorise for each instruction set.
+
+#include "backends/cpu/simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/cells.cpp"
+#include <hwy/foreach_target.h>
+// The order matters.
+#include <hwy/highway.h>
+
+#include <array>
+#include <cmath>
+
+#include "backends/cpu/simd/cells.hpp"
+#include "backends/cpu/simd/kernels.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace marquet::core::cpu::HWY_NAMESPACE {
+namespace {
+
+// The member of a Number that holds a T.
+template <class T>
+using Held = std::conditional_t<std::is_floating_point_v<T>, double, int64_t>;
+
+template <class T>
+const T* as(const Number* numbers) {
+  return reinterpret_cast<const T*>(numbers);
+}
+template <class T>
+T* as(Number* numbers) {
+  return reinterpret_cast<T*>(numbers);
+}
+
+template <class T, class Function>
+HWY_NOINLINE bool each(const CellArrays& arrays, Function function) {
+  using Out = Held<std::invoke_result_t<Function, T, T>>;
+  const T *const left = as<T>(arrays.left), *const right = as<T>(arrays.right), first = *right;
+  Out* const out = as<Out>(arrays.out);
+  const int64_t count = arrays.count;
+  if (arrays.right_repeats) {
+    for (int64_t i = 0; i < count; ++i) out[i] = static_cast<Out>(function(left[i], first));
+  } else {
+    for (int64_t i = 0; i < count; ++i) out[i] = static_cast<Out>(function(left[i], right[i]));
+  }
+  return true;
+}
+
+#define EACH(T, expression) each<T>(arrays, [=](T x, [[maybe_unused]] T y) HWY_ATTR { return expression; })
+
+// These give false for an operation that is too rare to have a loop of its own.
+template <class Real>
+bool compute_rounded(Op op, const CellArrays& arrays) {
+  // clang-format off
+  switch (op) {
+    case Op::add: return EACH(double, static_cast<Real>(x + y));
+    case Op::subtract: return EACH(double, static_cast<Real>(x - y));
+    case Op::multiply: return EACH(double, static_cast<Real>(x * y));
+    case Op::divide: return EACH(double, static_cast<Real>(x / y));
+    case Op::sqrt: return EACH(double, static_cast<Real>(std::sqrt(x)));
+    default: return false;
+  }
+  // clang-format on
+}
+
+bool compute_reals(Op op, Type type, const CellArrays& arrays) {
+  // clang-format off
+  switch (op) {
+    case Op::negate: return EACH(double, -x);
+    case Op::abs: return EACH(double, std::fabs(x));
+    case Op::floor: return EACH(double, std::floor(x));
+    case Op::ceil: return EACH(double, std::ceil(x));
+    case Op::round: return EACH(double, std::nearbyint(x));
+    case Op::minimum: return EACH(double, (x <= y) | std::isnan(x) ? x : y);
+    case Op::maximum: return EACH(double, (x >= y) | std::isnan(x) ? x : y);
+    case Op::equal: return EACH(double, x == y);
+    case Op::less: return EACH(double, x < y);
+    case Op::less_equal: return EACH(double, x <= y);
+    default: return type == f32 ? compute_rounded<float>(op, arrays) : compute_rounded<double>(op, arrays);
+  }
+  // clang-format on
+}
+
+// A quotient of doubles has the right whole part if the dividend has few enough bits.
+bool divide_as_reals(Op op, const CellArrays& arrays) {
+  constexpr uint64_t limit = uint64_t{1} << 51;
+  const auto *const left = as<uint64_t>(arrays.left), *const right = as<uint64_t>(arrays.right);
+  uint64_t large = 0;
+  for (int64_t i = 0, count = arrays.count; i < count; ++i) large |= left[i] + limit;
+  for (int64_t i = 0, count = arrays.right_repeats ? 1 : arrays.count; i < count; ++i) large |= right[i] - 1;
+  if (large >= 2 * limit) return false;
+  const auto quotient = [](int64_t x, int64_t y)
+                            HWY_ATTR { return static_cast<int64_t>(static_cast<double>(x) / static_cast<double>(y)); };
+  return op == Op::divide ? EACH(int64_t, quotient(x, y)) : EACH(int64_t, x - quotient(x, y) * y);
+}
+
+// The result may have bits beyond those of its type.
+bool compute_wrapping(Op op, const CellArrays& arrays) {
+  // clang-format off
+  switch (op) {
+    case Op::negate: return EACH(uint64_t, -x);
+    case Op::add: return EACH(uint64_t, x + y);
+    case Op::subtract: return EACH(uint64_t, x - y);
+    case Op::multiply: return EACH(uint64_t, x * y);
+    case Op::shift_left: return EACH(uint64_t, x << (y & 63));
+    default: return false;
+  }
+  // clang-format on
+}
+
+bool compute_signed(Op op, const CellArrays& arrays) {
+  // clang-format off
+  switch (op) {
+    case Op::less: return EACH(int64_t, x < y);
+    case Op::less_equal: return EACH(int64_t, x <= y);
+    case Op::minimum: return EACH(int64_t, x < y ? x : y);
+    case Op::maximum: return EACH(int64_t, x < y ? y : x);
+    case Op::shift_right: return EACH(int64_t, x >> (y & 63));
+    case Op::divide:
+    case Op::remainder: return divide_as_reals(op, arrays);
+    default: return false;
+  }
+  // clang-format on
+}
+
+bool wrap(Type type, const CellArrays& arrays) {
+  const int64_t spare = 64 - bit_width(type);
+  if (type == boolean) return EACH(int64_t, x != 0);
+  return is_signed(type) ? EACH(int64_t, x << spare >> spare) : EACH(uint64_t, x << spare >> spare);
+}
+
+bool compute_integers(Op op, Type type, const CellArrays& arrays) {
+  if (compute_wrapping(op, arrays)) {
+    return size_of(type) == 8 || wrap(type, {arrays.out, arrays.out, arrays.count, arrays.out});
+  }
+  // clang-format off
+  switch (op) {
+    case Op::bit_and: return EACH(int64_t, x & y);
+    case Op::bit_or: return EACH(int64_t, x | y);
+    case Op::bit_xor: return EACH(int64_t, x ^ y);
+    case Op::equal: return EACH(int64_t, x == y);
+    case Op::abs: return type == i64 && EACH(uint64_t, x >> 63 != 0 ? -x : x);
+    default: return type != u64 ? compute_signed(op, arrays) : op == Op::shift_right && EACH(uint64_t, x >> (y & 63));
+  }
+  // clang-format on
+}
+
+bool convert(Type to, Type from, const CellArrays& arrays) {
+  if (!is_float(from)) {
+    if (!is_float(to)) return wrap(to, arrays);
+    return from != u64 && (to == f32 ? EACH(int64_t, static_cast<float>(x)) : EACH(int64_t, static_cast<double>(x)));
+  }
+  if (is_float(to)) return to == f32 ? EACH(double, static_cast<float>(x)) : EACH(double, x);
+  if (to == boolean || to == u64) return to == boolean && EACH(double, x != 0);
+  const int64_t high = saturate_to(to, HUGE_VAL);
+  const auto least = static_cast<double>(saturate_to(to, -HUGE_VAL)), most = static_cast<double>(high);
+  const auto within = [=](double x) HWY_ATTR { return x < least ? least : x < most ? x : 0; };
+  return EACH(double, static_cast<int64_t>(within(x)) | (x >= most ? high : 0));
+}
+
+#undef EACH
+
+void compute_cells(Op op, Type type, Type operand_type, const CellArrays& arrays) {
+  const bool is_done = op == Op::cast           ? convert(type, operand_type, arrays)
+                       : is_float(operand_type) ? compute_reals(op, operand_type, arrays)
+                                                : compute_integers(op, operand_type, arrays);
+  for (int64_t i = 0; !is_done && i < arrays.count; ++i) {
+    arrays.out[i] = compute(op, type, operand_type, arrays.left[i], arrays.right[arrays.right_repeats ? 0 : i]);
+  }
+}
+
+void select_cells(const Number* conditions, const CellArrays& arrays) {
+  const auto *const left = as<int64_t>(arrays.left), *const right = as<int64_t>(arrays.right);
+  auto* const out = as<int64_t>(arrays.out);
+  for (int64_t i = 0, count = arrays.count; i < count; ++i) {
+    const int64_t then = left[i], otherwise = right[i];
+    out[i] = as<int64_t>(conditions)[i] != 0 ? then : otherwise;
+  }
+}
+
+bool bound_cells(const Number* positions, int64_t extent, int64_t count, Number* out) {
+  int64_t changes = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t position = as<int64_t>(positions)[i], below = position < extent ? position : extent - 1;
+    const int64_t clamped = below < 0 ? 0 : below;
+    as<int64_t>(out)[i] = clamped;
+    changes |= clamped ^ position;
+  }
+  return changes != 0 || extent == 0;
+}
+
+void add_multiples(const Number* terms, int64_t factor, int64_t count, int64_t* sums) {
+  for (int64_t i = 0; i < count; ++i) sums[i] += as<int64_t>(terms)[i] * factor;
+}
+
+// Calls `function` with a value of the C++ type, if there is one.
+template <class Function>
+bool with_native_type(Type type, Function function) {
+  // clang-format off
+  switch (type) {
+    case boolean:
+    case u8: return function(uint8_t{}), true;
+    case i8: return function(int8_t{}), true;
+    case i32: return function(int32_t{}), true;
+    case i64:
+    case u64: return function(int64_t{}), true;
+    case f32: return function(float{}), true;
+    case f64: return function(double{}), true;
+    default: return false;
+  }
+  // clang-format on
+}
+
+template <class From, class To>
+HWY_NOINLINE void copy_converted(const From* __restrict from, int64_t count, To* __restrict to) {
+  for (int64_t i = 0; i < count; ++i) to[i] = static_cast<To>(from[i]);
+}
+
+void widen(Type type, const std::byte* from, int64_t count, Number* to) {
+  const bool is_done = with_native_type(
+      type, [=]<class T>(T) HWY_ATTR { copy_converted(reinterpret_cast<const T*>(from), count, as<Held<T>>(to)); });
+  for (int64_t i = 0; !is_done && i < count; ++i) {
+    to[i] = is_float(type) ? Number{.real = read_real(type, from, i)} : Number{.integer = read_integer(type, from, i)};
+  }
+}
+
+void narrow(Type type, const Number* from, int64_t count, std::byte* to) {
+  const bool is_done = with_native_type(
+      type, [=]<class T>(T) HWY_ATTR { copy_converted(as<Held<T>>(from), count, reinterpret_cast<T*>(to)); });
+  for (int64_t i = 0; !is_done && i < count; ++i) {
+    is_float(type) ? write_real(type, to, i, from[i].real) : write_integer(type, to, i, from[i].integer);
+  }
+}
+
+void add_cells(Kernels& kernels) {
+  static constexpr CellKernels all{compute_cells, select_cells, bound_cells, add_multiples, widen, narrow};
+  kernels.cells = &all;
+}
+
+}  // namespace
+}  // namespace marquet::core::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace marquet::core::cpu {
+void add_cell_kernels(InstructionSet set, Kernels& kernels) { MARQUET_FOR_SET(set, add_cells)(kernels); }
+}  // namespace marquet::core::cpu
+#endif
