@@ -127,6 +127,7 @@ int dispatch(std::span<char*> words) {
   try {
     app.parse(static_cast<int>(words.size()), words.data());
   } catch (const CLI::ParseError& error) {
+    if (app.get_subcommands().empty()) app.failure_message(CLI::FailureMessage::help);  // It lists the commands.
     return app.exit(error) == 0 ? 0 : bad_usage;
   }
   const Progress progress;

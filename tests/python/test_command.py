@@ -47,6 +47,7 @@ def test_run_summarises_without_an_output_file(command):
     ("arguments", "status", "message"),
     [
         ([], 2, "subcommand is required"),
+        (["rnu"], 2, "Run a model once"),
         (["run"], 2, "MODEL is required"),
         (["run", "negate.onnx", "--precision", "fp4"], 2, "fp4"),
         (["bench", "negate.onnx", "--shape", "x=2y3"], 2, "expected NAME=8x128"),

@@ -117,6 +117,15 @@ def test_session_options_of_either_package_take_effect(ort, tmp_path):
     assert "make_active" in [event["name"] for event in json.loads(Path(plain.end_profiling()).read_text())]
 
 
+@either
+def test_a_free_dimension_can_be_fixed(ort):
+    options = ort.SessionOptions()
+    options.add_free_dimension_override_by_name("batch", 2)
+    session = ort.InferenceSession(BOTH, options, CPU)
+    assert [port.shape for port in session.get_inputs()] == [[2, 3], [2, 3]]
+    assert_array_equal(session.run(["sum"], {"a": A, "b": A}), [2 * A])
+
+
 def test_terminate_stops_a_run():
     session, options = stand_in.InferenceSession(models.endless().SerializeToString()), stand_in.RunOptions()
     threading.Timer(0.05, setattr, [options, "terminate", True]).start()

@@ -46,6 +46,10 @@ class SessionOptions:
     log_verbosity_level: int = 0
     logid: str = ""
     _entries: dict[str, str] = field(default_factory=dict)
+    _extents: dict[str, int] = field(default_factory=dict)
+
+    def add_free_dimension_override_by_name(self, name: str, value: int) -> None:
+        self._extents[name] = value
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

@@ -39,6 +39,13 @@ def _describe(port: Port) -> NodeArg:
     return NodeArg(port.name, f"optional({text})" if port.is_optional else text, shape)
 
 
+def _fixed_shapes(ports: Sequence[Port], extents: Mapping[Any, int]) -> dict[str, list[Any]]:
+    """Of the inputs that the named extents leave with nothing free."""
+    free = {port.name: port.shape for port in ports if port.shape and not extents.keys().isdisjoint(port.shape)}
+    shapes = {name: [extents.get(extent, extent) for extent in shape] for name, shape in free.items()}
+    return {name: shape for name, shape in shapes.items() if all(isinstance(extent, int) for extent in shape)}
+
+
 class InferenceSession:
     """Takes ONNX Runtime's arguments, its own SessionOptions included. Further keywords go to `marquet.load`."""
 
@@ -67,6 +74,10 @@ class InferenceSession:
     ) -> None:
         self._engine = Engine(device_for(providers, provider_options))
         self.model = load(self._source, self._engine, **self._options)
+        # ONNX Runtime's own options do not tell their overrides.
+        if shapes := _fixed_shapes(self.model.inputs, getattr(self._settings, "_extents", {})):
+            self._options["shapes"] = {**shapes, **self._options.get("shapes", {})}
+            self.model = load(self._source, self._engine, **self._options)
         self._output_names = [port.name for port in self.model.outputs]
 
     def get_providers(self) -> list[str]:
