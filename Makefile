@@ -65,7 +65,7 @@ test-long:
 define sanitized
 	$(call set_up,$(SANITIZER_PACKAGES),test)
 	$(CMAKE) -B build/$(1) -DMARQUET_TESTS=ON -DCMAKE_CXX_COMPILER=clang++-19 -DMARQUET_SANITIZE=$(2)
-	cmake --build build/$(1)
+	cmake --build build/$(1) --target marquet_command _native marquet_tests
 endef
 # Python is not built with a sanitizer, so it preloads the run-time library, and leaks by design.
 sanitized_python = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
@@ -75,15 +75,12 @@ sanitized_python = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 
 # test-asan has UBSan too.
 test-asan: SANITIZERS := address,undefined
-test-asan: TESTS := awkward_files cases compiled_files concurrency control_flow invalid_models kept_values limits \
-  narrow_precision onnx_nodes
 test-tsan: SANITIZERS := thread
-test-tsan: TESTS := cases concurrency control_flow kept_values narrow_precision python_api
 test-asan test-tsan: test-%:
 	$(call sanitized,$*,$(SANITIZERS))
 	build/$*/tests/cpp/marquet_tests --gtest_brief=1
-	$(call sanitized_python,$*) -m pytest --quiet --capture=sys -o pythonpath= --sanitized --devices cpu \
-	  $(TESTS:%=tests/python/test_%.py) $(PYTEST_OPTIONS)
+	$(call sanitized_python,$*) -m pytest --quiet --capture=sys -o pythonpath= --sanitized --devices=cpu \
+	  --numprocesses=auto --dist=worksteal $(PYTEST_OPTIONS)
 
 FUZZ_SECONDS ?= 900
 fuzz:
