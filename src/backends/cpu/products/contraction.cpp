@@ -44,9 +44,10 @@ int64_t panel_vectors_for(const Node& node, const Loading& loading, int64_t best
   return best;
 }
 
-// Balancing a row has a cost for each of its steps, and finishing it one for each column.
-bool pairing_pays(int64_t columns, int64_t depth, const Machine& machine) {
-  return machine.has_spare_adders && machine.kernels.paired_product != nullptr && columns >= 64 && depth >= 96;
+// Balancing a row has a cost for each of its steps, more if it lies in short stretches, and one for each column.
+bool pairing_pays(const Integers& weights, const Machine& machine) {
+  return machine.has_spare_adders && machine.kernels.paired_product != nullptr && weights[1] >= 64 &&
+         weights.back() >= 16 && element_count(std::span(weights).subspan(2)) >= 96;
 }
 
 Factors byte_factors(const Node& node, bool fills_tiles, const Loading& loading) {
@@ -119,7 +120,7 @@ Step contraction_step(const Node& original, const Loading& loading) {
   const int64_t side = factors.input == f32 ? winograd_side(node, loading) : 0;
   if (side > 0) return winograd_step(node, side, factors, loading);
   if (factors.input == f32 && has_sparse_window(node, loading)) return sparse_window_step(node, factors, loading);
-  if (factors.input == f32 && pairing_pays(weights[1], depth, machine) && loading.is_constant(contraction.weights)) {
+  if (factors.input == f32 && pairing_pays(weights, machine) && loading.is_constant(contraction.weights)) {
     factors.multiplier = Multiplier::f32_pairs;
     factors.panel_vectors = panel_vectors_for(node, loading, 3);
   }

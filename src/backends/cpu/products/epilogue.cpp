@@ -128,12 +128,18 @@ EpilogueParts::EpilogueParts(const Formula& epilogue, const Shape& domain, std::
 Epilogue::Epilogue(const EpilogueParts& parts, const Binding& binding) : clamp_(parts.clamp) {
   if (parts.bias) bias_ = plain_access(*parts.bias, parts.domain, binding);
   if (parts.residual) residual_ = plain_access(*parts.residual, parts.domain, binding);
+  if (residual_) residual_->is_store = residual_->spread() != residual_->locator->spread();
   if (parts.store) store_ = plain_access(*parts.store, parts.domain, binding);
   if (parts.rest) rest_.emplace(*parts.rest, parts.domain, binding);
 }
 
 void Epilogue::look_ahead(const Tile& tile, Lookahead& lookahead, Context& context) const {
   if (rest_) rest_->look_ahead(tile, lookahead, context);
+}
+
+void Epilogue::look_ahead_directly(const Tile& tile, int64_t rows, Lookahead& lookahead, Context& context) const {
+  if (residual_) residual_->look_ahead({tile, rows}, lookahead, context);
+  if (store_) store_->look_ahead({tile, rows}, lookahead, context);
 }
 
 void Epilogue::direct(Product& product, const Tile& tile, Context& context) const {

@@ -29,6 +29,8 @@ class Epilogue {
     if (rest_) rest_->run(tile, {&sums, 1}, context);
   }
   void look_ahead(const Tile& tile, Lookahead& lookahead, Context& context) const;
+  // For callers that do not have the product ask for these rows.
+  void look_ahead_directly(const Tile& tile, int64_t rows, Lookahead& lookahead, Context& context) const;
   bool stores() const { return store_.has_value(); }
   bool has_rest() const { return rest_.has_value(); }
 

@@ -14,11 +14,12 @@ Coordinates with_channels(Coordinates coordinates, int64_t value) {
 }  // namespace
 
 Patch::Patch(const Operand& input, const Form& form, const Tiling& tiling, const Binding& binding)
-    : program_(input.formula, input.shape, binding, form.type),
-      form_(form),
+    : form_(form),
       slides_(tiling.slides()),
       channel_pitch_(static_cast<int64_t>(size_of(form.type))) {
   const int rank = static_cast<int>(slides_.size());
+  if (rank + 2 == std::ssize(input.shape)) grid_ = Grid::of(input, form.type, binding);
+  if (!grid_) program_.emplace(input.formula, input.shape, binding, form.type);
   for (int axis = 0; axis < rank; ++axis) {
     extents_[axis] = slides_[axis].inputs;
     room_[axis] = slides_[axis].reach(tiling.room()[axis]);
@@ -76,6 +77,22 @@ Box Patch::clipped(Box inputs) const {
   return inputs;
 }
 
+Coordinates Patch::with_group_and_channels(Coordinates coordinates, int64_t group, int64_t channels) const {
+  if (form_.is_planar) {
+    coordinates = with_channels(coordinates, channels);
+  } else {
+    coordinates[slides_.size()] = channels;
+  }
+  std::shift_right(coordinates.begin(), coordinates.end(), 1);
+  coordinates[0] = group;
+  return coordinates;
+}
+
+Box Patch::whole_box(int64_t group, const Box& inputs, Range channels) const {
+  return {inputs.rank + 2, with_group_and_channels(inputs.first, group, channels.first),
+          with_group_and_channels(inputs.size, 1, channels.count)};
+}
+
 Tile Patch::tile_of(int64_t group, const Box& inputs, Range channels, Scratch& scratch) const {
   if (!form_.is_planar) return {inputs.strips(group, extents_, room_, scratch), channels};
   const Box lines{inputs.rank, with_channels(inputs.first, 0), with_channels(inputs.size, channels.count)};
@@ -88,19 +105,22 @@ void Patch::compute(int64_t group, const Box& outputs, Range channels, std::byte
   const int64_t used = channels.count * channel_pitch_, pitch = form_.point_bytes;
   // Stale bits in spare lanes could be NaN, or subnormal and therefore slow.
   const bool has_spare_lanes = !form_.is_planar && used < pitch && used % 64 != 0;
-  if (box.size != wanted.size || (has_spare_lanes && (pitch <= 64 || pitch % 64 != 0))) {
+  if ((!grid_ && box.size != wanted.size) || (has_spare_lanes && (pitch <= 64 || pitch % 64 != 0))) {
     std::memset(to, 0, bytes_);
   } else if (has_spare_lanes) {
     for (int64_t at = used / 64 * 64; at < bytes_; at += pitch) std::memset(to + at, 0, 64);
   }
+  if (grid_)
+    return grid_->copy(whole_box(group, wanted, channels), with_group_and_channels(pitches_, 0, channel_pitch_), to, context);
   const Matrix matrix{to, form_.is_planar ? room_[box.rank - 1] * pitches_[box.rank - 1] : form_.point_bytes};
   const Tile tile = tile_of(group, box, channels, context.scratch);
-  program_.run(tile, {&matrix, 1}, context);
+  program_->run(tile, {&matrix, 1}, context);
 }
 
 void Patch::look_ahead(int64_t group, const Box& outputs, Range channels, Lookahead& lookahead,
                        Context& context) const {
-  program_.look_ahead(tile_of(group, clipped(inputs_of(outputs)), channels, context.scratch), lookahead, context);
+  if (grid_) return grid_->look_ahead(whole_box(group, inputs_of(outputs), channels), lookahead, context);
+  program_->look_ahead(tile_of(group, clipped(inputs_of(outputs)), channels, context.scratch), lookahead, context);
 }
 
 }  // namespace marquet::core::cpu

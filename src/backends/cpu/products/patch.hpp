@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cpu/formula/program.hpp"
-#include "backends/cpu/products/tiling.hpp"
+#include "backends/cpu/products/grid.hpp"
 
 namespace marquet::core::cpu {
 
@@ -34,9 +34,13 @@ class Patch {
 
  private:
   Box clipped(Box inputs) const;
+  // With all the axes of the input.
+  Box whole_box(int64_t group, const Box& inputs, Range channels) const;
+  Coordinates with_group_and_channels(Coordinates coordinates, int64_t group, int64_t channels) const;
   Tile tile_of(int64_t group, const Box& inputs, Range channels, Scratch& scratch) const;
 
-  Program program_;
+  std::optional<Grid> grid_;
+  std::optional<Program> program_;  // If it is no grid.
   Form form_;
   std::vector<Slide> slides_;
   Coordinates extents_{}, room_{}, pitches_{}, steps_{};

@@ -3,33 +3,16 @@
 
 #include <cstring>
 
+#include "backends/cpu/products/grid.hpp"
 #include "backends/cpu/products/layer.hpp"
 #include "backends/cpu/products/schedules.hpp"
-#include "ir/loops.hpp"
 
 namespace marquet::core::cpu {
 namespace {
 
-// For each of the batch and spatial axes, the positions of the input that are not border.
-std::optional<std::vector<Range>> interior_of(const Operand& input, const Binding& binding) {
-  const Index axes = axes_of(input.shape);
-  std::vector<Range> interior;
-  size_t matched = 0;
-  for (size_t axis = 1; axis + 1 < axes.size(); ++axis) {
-    Range& range = interior.emplace_back(Range{0, binding(input.shape[axis])});
-    for (const Guard& guard : input.formula.result().guards) {
-      const Expr before = axes[axis] - guard.position;
-      if (before.axes() != 0 || before.uses_data() || axes[axis].is_constant()) continue;
-      range = {binding(before), binding(guard.extent)};
-      ++matched;
-      break;
-    }
-  }
-  return matched == input.formula.result().guards.size() ? std::optional(interior) : std::nullopt;
-}
-
 // Those of some outputs for which a tap lies in the interior.
-Range outputs_met(Range outputs, const Slide& slide, int64_t tap, Range interior) {
+Range outputs_met(Range outputs, const Slide& slide, int64_t tap, const Grid& input, size_t axis) {
+  const Range interior{input.interior.first[axis + 1], input.interior.size[axis + 1]};
   const auto first_reaching = [&](int64_t position) {
     return -floor_quotient(tap * slide.dilation - position, slide.stride);
   };
@@ -44,12 +27,8 @@ class SparseWindowJob final : public Job {
         kernel_(layer.factors.kernel(binding.machine.kernels)),
         multiplication_(layer, binding),
         slides_(slides_of(layer.node, binding)),
-        interior_(*interior_of(layer.input, binding)),
+        input_(*Grid::of(layer.input, f32, binding)),
         tiling_(without_windows(slides_), multiplication_.workload(), binding) {
-    const Strided strided =
-        *as_strided(layer.input.formula.result().index[0], static_cast<int>(layer.input.shape.size()));
-    base_ = binding(strided.base);
-    strides_ = binding(strided.strides);
     for (const Slide& slide : slides_) taps_ *= slide.taps;
   }
 
@@ -77,22 +56,22 @@ class SparseWindowJob final : public Job {
     const Coordinates sum_pitches = pitches_of(piece.box.size, piece.box.rank, sums.pitch);
     Box met{piece.box.rank};
     Coordinates steps{};
-    int64_t start = base_ + piece.group * strides_[0], rest = tap;
+    int64_t start = input_.base + piece.group * input_.strides[0], rest = tap;
     for (int axis = met.rank; axis-- > 0; rest /= slides_[axis].taps) {
       const Slide& slide = slides_[axis];
       const Range range =
-          outputs_met({piece.box.first[axis], piece.box.size[axis]}, slide, rest % slide.taps, interior_[axis]);
+          outputs_met({piece.box.first[axis], piece.box.size[axis]}, slide, rest % slide.taps, input_, axis);
       if (range.count == 0) return;
       met.size[axis] = range.count;
-      steps[axis] = strides_[axis + 1] * slide.stride * 4;
-      start += (range.first * slide.stride + rest % slide.taps * slide.dilation) * strides_[axis + 1];
+      steps[axis] = input_.strides[axis + 1] * slide.stride;
+      start += (range.first * slide.stride + rest % slide.taps * slide.dilation) * input_.strides[axis + 1];
       sums.data += (range.first - piece.box.first[axis]) * sum_pitches[axis];
     }
     const Panels& panels = multiplication_.panels();
     const Stretch channels{0, multiplication_.channel_bytes()};
     const size_t tap_bytes = multiplication_.channels() * panels.pitch(panel);
     const std::byte* const weights = layer_.packed + panels.offset(piece.group, panel) + tap * tap_bytes;
-    const Rows input{context.buffers[layer_.input.formula.result().source] + start * 4,
+    const Rows input{context.buffers[input_.source] + start,
                      met.offsets(steps, context.scratch)};
     const Rows output{sums.data, met.offsets(sum_pitches, context.scratch)};
     kernel_({input,
@@ -111,10 +90,9 @@ class SparseWindowJob final : public Job {
   ProductKernel kernel_;
   Multiplication multiplication_;
   std::vector<Slide> slides_;
-  std::vector<Range> interior_;
+  Grid input_;
   Tiling tiling_;
-  int64_t base_, taps_ = 1;
-  Integers strides_;
+  int64_t taps_ = 1;
 };
 
 }  // namespace
@@ -125,12 +103,11 @@ bool has_sparse_window(const Node& node, const Loading& loading) {
   if (input.formula.only_load() == nullptr || input.formula.result().guards.empty() ||
       !loading.is_constant(contraction.weights))
     return false;
-  Instruction load = input.formula.result();
-  load.guards.clear();
   const std::vector<Slide> slides = slides_of(node, loading.example);
-  const std::optional interior = interior_of(input, loading.example);
-  if (!interior || slides.size() == 1 || !is_plain(load, input.shape, f32, loading.example.types) ||
-      loading.example(input.shape.back()) < 64 || !as_strided(load.index[0], static_cast<int>(input.shape.size()))) {
+  const std::optional grid = Grid::of(input, f32, loading.example);
+  const int64_t channels = loading.example(input.shape.back());
+  if (!grid || slides.size() == 1 || channels < 64 || grid->interior.size[slides.size() + 1] != channels ||
+      grid->interior.size[0] != loading.example(input.shape[0])) {
     return false;
   }
   double share = 1;
@@ -138,7 +115,7 @@ bool has_sparse_window(const Node& node, const Loading& loading) {
     const Slide& slide = slides[axis];
     int64_t met = 0;
     for (int64_t tap = 0; tap < slide.taps; ++tap)
-      met += outputs_met({0, slide.outputs}, slide, tap, (*interior)[axis]).count;
+      met += outputs_met({0, slide.outputs}, slide, tap, *grid, axis).count;
     share *= static_cast<double>(met) / static_cast<double>(slide.taps * slide.outputs);
   }
   return share < 0.92;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "backends/cpu/products/epilogue.hpp"
 #include "backends/cpu/products/patch.hpp"
 #include "backends/cpu/products/schedules.hpp"
 
@@ -14,6 +15,7 @@ struct Winograd {
   // Each panel holds its weights for one point of the transformed tile after another.
   Panels panels;
   const std::byte* packed;
+  EpilogueParts epilogue;
 
   int64_t points() const { return (side + 2) * (side + 2); }
 };
@@ -28,7 +30,7 @@ class WinogradJob final : public Job {
         point_bytes_(round_up(channels_, kernels_.lanes) * 4),
         tiling_(slides(binding), workload(binding), binding),
         patch_(input(), {f32, point_bytes_}, tiling_, binding),
-        epilogue_(winograd.node.epilogue, winograd.node.domain, binding),
+        epilogue_(winograd.epilogue, binding),
         rank_(static_cast<int>(tiling_.slides().size())) {
     Coordinates room = tiles_read({rank_, {}, tiling_.room()}).size;
     tile_pitches_ = pitches_of(room, rank_, point_bytes_);
@@ -65,9 +67,10 @@ class WinogradJob final : public Job {
     for (const int axis : {rank_ - 2, rank_ - 1}) tiles.size[axis] = divide_up(tiles.size[axis], winograd_.side);
     const Rows input{transformed, tiles.offsets(tile_steps_, context.scratch)};
     Lookahead lookahead;
-    epilogue_.look_ahead({piece.box.strips(piece.group, tiling_.extents(), piece.box.size, context.scratch),
-                          panels_.columns_of(piece.panels)},
-                         lookahead, context);
+    const Tile outputs{piece.box.strips(piece.group, tiling_.extents(), piece.box.size, context.scratch),
+                       panels_.columns_of(piece.panels)};
+    epilogue_.look_ahead(outputs, lookahead, context);
+    epilogue_.look_ahead_directly(outputs, piece.box.points(), lookahead, context);
     if (const std::optional next = tiling_.next_box(task))
       patch_.look_ahead(next->group, next->box, {0, channels_}, lookahead, context);
     lookahead.pace(tiles.points() * winograd_.points() * piece.panels.count);
@@ -149,9 +152,10 @@ class WinogradJob final : public Job {
 
   // Works on one line of tiles at a time, which stays in the first cache. Tells whether all sums were finite.
   bool finish(const Tiling::Piece& piece, const Box& tiles, int64_t panel, Matrix planes, Context context) const {
-    const WinogradTransform transform = kernels_.winograd_output(winograd_.side);
+    const WinogradOutput transform = kernels_.winograd_output(winograd_.side);
     const int64_t side = winograd_.side, pitch = panels_.pitch(panel), last = rank_ - 1, length = tiles.size[last];
     const Matrix sums{context.scratch.take(side * side * length * pitch), pitch};
+    const Rows sum_rows{sums.data, even_offsets(side * side * length, pitch, context.scratch)};
     Coordinates steps = pitches_of(tiling_.extents(), rank_), down{};
     int64_t start = piece.group * steps[0] * tiling_.extents()[0];
     for (int axis = 0; axis < rank_; ++axis) start += piece.box.first[axis] * steps[axis];
@@ -160,16 +164,17 @@ class WinogradJob final : public Job {
     down[last - 1] = side;
     bool is_finite = true;
     tiles.for_each_line(steps, down, [&](int64_t row, int64_t top) {
-      for (int64_t n = 0; n < length; ++n, planes.data += pitch) {
-        is_finite &=
-            transform({planes.data, planes.pitch * (side + 2), planes.pitch},
-                      {sums.data + n * side * pitch, length * side * pitch, pitch}, pitch / 4 / kernels_.lanes);
-      }
+      Context inner = context;
       std::array<Strip, 4> strips{};
-      const int64_t height = std::min(side, piece.box.size[last - 1] - top);
-      for (int64_t y = 0; y < height; ++y)
-        strips[y] = {start + row + y * width, piece.box.size[last], y * length * side};
-      epilogue_.run({std::span(strips).first(height), panels_[panel]}, {&sums, 1}, context);
+      const int64_t height = std::min(side, piece.box.size[last - 1] - top), count = piece.box.size[last];
+      for (int64_t y = 0; y < height; ++y) strips[y] = {start + row + y * width, count, y * count};
+      const Tile tile{std::span(strips).first(height), panels_[panel]};
+      Product line{.rows = height * count, .columns = tile.columns.count, .pitch = pitch};
+      if (!epilogue_.stores()) line.output = sum_rows;
+      epilogue_.direct(line, tile, inner);
+      is_finite &= transform({planes.data, planes.pitch * (side + 2), planes.pitch}, line, count);
+      planes.data += length * pitch;
+      epilogue_.run_rest(tile, sums, inner);
     });
     return is_finite;
   }
@@ -186,9 +191,11 @@ class WinogradJob final : public Job {
     patch_.compute(piece.group, piece.box, {0, channels_}, windows.base, context);
     const Matrix sums{context.scratch.take(rows * pitch), pitch};
     const Rows output{sums.data, even_offsets(rows, pitch, context.scratch)};
-    kernels_.product(Multiplier::f32)({windows, rows, pitch / 4, direct_window_, weights, pitch, output});
-    const std::span strips = piece.box.strips(piece.group, tiling_.extents(), piece.box.size, context.scratch);
-    epilogue_.run({strips, panels_[panel]}, {&sums, 1}, context);
+    const Tile tile{piece.box.strips(piece.group, tiling_.extents(), piece.box.size, context.scratch), panels_[panel]};
+    Product product{windows, rows, tile.columns.count, direct_window_, weights, pitch, output};
+    epilogue_.direct(product, tile, context);
+    kernels_.product(Multiplier::f32)(product);
+    epilogue_.run_rest(tile, sums, context);
   }
 
   const Winograd& winograd_;
@@ -197,7 +204,7 @@ class WinogradJob final : public Job {
   int64_t channels_, point_bytes_;
   Tiling tiling_;
   Patch patch_;
-  Program epilogue_;
+  Epilogue epilogue_;
   int rank_;
   // The transformed input has a plane for each point of a tile, and in it the channels of one tile after another.
   int64_t plane_bytes_;
@@ -260,7 +267,7 @@ Step winograd_step(const Node& node, int64_t side, const Factors& factors, const
     });
   });
 
-  const auto winograd = std::make_shared<Winograd>(Winograd{node, side, panels, packed});
+  const auto winograd = std::make_shared<Winograd>(Winograd{node, side, panels, packed, {node.epilogue, node.domain, loading.example.types, true}});
   winograd->node.as<Contraction>()->weights.formula = {};
   return {fmt::format("Winograd F({0}x{0}, 3x3)", side),
           [winograd](const Binding& binding) { return std::make_unique<WinogradJob>(*winograd, binding); },

@@ -171,8 +171,10 @@ struct Square {
   std::byte* data;
   int64_t down, across;
 };
-// That of the output tells whether all it read was finite.
-using WinogradTransform = bool (*)(const Square& from, const Square& to, int64_t vectors);
+using WinogradTransform = void (*)(const Square& from, const Square& to, int64_t vectors);
+// Transforms a line of tiles that lie `line.pitch` apart, and finishes them as a product would. The rows of `line` are
+// one or more lines of `width` outputs. Tells whether all sums were finite.
+using WinogradOutput = bool (*)(const Square& from, const Product& line, int64_t width);
 
 enum class Fold : uint8_t { add, multiply, minimum, maximum };
 enum class RowFunction : uint8_t { softmax, softmax_or_zero, log_softmax, standardize, root_mean_square };
@@ -200,10 +202,11 @@ struct Kernels {
   WinogradTransform (*winograd_weights)(int64_t side);
   WinogradTransform (*winograd_taps)(int64_t side);  // Undoes that of the weights.
   WinogradTransform (*winograd_input)(int64_t side);
-  WinogradTransform (*winograd_output)(int64_t side);
+  WinogradOutput (*winograd_output)(int64_t side);
 
   // to.row(c)[r] = from.row(r)[c], for elements of four bytes.
   void (*transpose)(Rows from, Rows to, int64_t rows, int64_t columns);
+  void (*copy_rows)(Matrix from, Matrix to, int64_t rows, int64_t bytes);
   // Fold floats into `totals`, which has an entry for each column or for each row.
   void (*fold_down)(Fold, Matrix values, int64_t rows, int64_t columns, float* totals);
   void (*fold_across)(Fold, Matrix values, int64_t rows, int64_t columns, float* totals);

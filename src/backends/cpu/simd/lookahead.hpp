@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "backends/cpu/simd/kernels.hpp"
@@ -22,30 +23,41 @@ class Lookahead {
   void add(Rows rows, int64_t count, int64_t bytes, bool is_written) {
     if (added_ == regions_.size()) return;
     regions_[added_++] = {rows, count, bytes, is_written};
-    total_ += count * bytes;
+    total_ += count * (bytes + (bytes % 64 == 0 ? 0 : 32));
   }
   // Spreads all of it over this many rows of products.
   void pace(int64_t product_rows) { rate_ = total_ / product_rows + 1; }
 
   void advance(int64_t product_rows) {
-    int64_t credit = credit_ + rate_ * product_rows;
-    while (credit > 0 && current_ < added_) {
-      const Region region = regions_[current_];
-      int64_t row = row_;
-      for (; credit > 0 && row < region.count; ++row, credit -= region.bytes) {
-        if (region.rows.offsets[row] < 0) continue;
-        const auto start = reinterpret_cast<uintptr_t>(region.rows.row<std::byte>(row));
-        for (uintptr_t line = start & -64; line < start + region.bytes; line += 64) {
-          const auto* const address = reinterpret_cast<const void*>(line);
-          region.is_written ? prefetch_to_write(address) : __builtin_prefetch(address, 0, 2);
-        }
-      }
-      row_ = row < region.count ? row : (++current_, 0);
+    for (credit_ += rate_ * product_rows; credit_ > 0 && (next_ < end_ || start_row());) {
+      const uintptr_t first = next_, last = std::min<uintptr_t>(end_, first + credit_);
+      uintptr_t line = first;
+      for (; line < last && is_written_; line += 64) prefetch_to_write(reinterpret_cast<const void*>(line));
+      for (; line < last; line += 64) __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+      next_ = line;
+      credit_ -= static_cast<int64_t>(line - first);
     }
-    credit_ = credit;
   }
 
  private:
+  bool start_row() {
+    for (; current_ < added_; ++current_, row_ = 0) {
+      const Region& region = regions_[current_];
+      const int64_t* const offsets = region.rows.offsets;
+      int64_t row = row_;
+      while (row < region.count && offsets[row] < 0) ++row;
+      if (row == region.count) continue;
+      next_ = reinterpret_cast<uintptr_t>(region.rows.row<std::byte>(row)) & -64;
+      // Rows that follow one another are taken as one.
+      while (row + 1 < region.count && offsets[row + 1] == offsets[row] + region.bytes) ++row;
+      end_ = reinterpret_cast<uintptr_t>(region.rows.row<std::byte>(row)) + region.bytes;
+      is_written_ = region.is_written;
+      row_ = row + 1;
+      return true;
+    }
+    return false;
+  }
+
   struct Region {
     Rows rows;
     int64_t count, bytes;
@@ -54,6 +66,8 @@ class Lookahead {
   std::array<Region, 6> regions_;
   size_t added_ = 0, current_ = 0;
   int64_t row_ = 0, total_ = 0, rate_ = 0, credit_ = 0;
+  uintptr_t next_ = 0, end_ = 0;
+  bool is_written_ = false;
 };
 
 }  // namespace marquet::core::cpu

@@ -56,11 +56,10 @@ HWY_INLINE void finish_block(const Product& product, int64_t first, Vector (&sum
     if (finish.residual.base != nullptr) {
       EACH_SUM sums[r][v] += load_part<vectors>(finish.residual.row<float>(first + r), v, last_lanes);
     }
-    const auto clamp = [&](Vector x) HWY_ATTR { return at_most(at_least(x, splat(finish.low)), splat(finish.high)); };
     if (finish.is_gated) {
-      EACH_SUM sums[r][v] *= clamp(sums[r][v] * splat(finish.slope) + splat(finish.intercept));
+      EACH_SUM sums[r][v] = gated(sums[r][v], finish);
     } else if (finish.clamps) {
-      EACH_SUM sums[r][v] = clamp(sums[r][v]);
+      EACH_SUM sums[r][v] = clamped(sums[r][v], finish);
     }
   }
   const Rows output = product.output;

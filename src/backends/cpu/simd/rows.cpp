@@ -5,6 +5,7 @@
 #include <hwy/foreach_target.h>
 
 #include <cmath>
+#include <utility>
 
 #include "backends/cpu/simd/math-inl.h"
 
@@ -46,6 +47,22 @@ void transpose(Rows from, Rows to, int64_t rows, int64_t columns) {
       MARQUET_UNROLL for (int i = 0; i < lanes; ++i) {
         if (i < width) store_some(square[i], to.row<float>(column + i) + row, height);
       }
+    }
+  }
+}
+
+void copy_rows(Matrix from, Matrix to, int64_t rows, int64_t bytes) {
+  if (from.pitch == bytes && to.pitch == bytes) bytes *= std::exchange(rows, 1);
+  const int64_t whole = bytes / vector_bytes * vector_bytes, rest = bytes - whole;
+  for (int64_t row = 0; row < rows; ++row, from.data += from.pitch, to.data += to.pitch) {
+    for (int64_t at = 0; at < whole; at += vector_bytes) {
+      store(load(from.data + at), to.data + at);
+      asm("");  // Short rows would not repay the call to memcpy that a compiler makes of this loop.
+    }
+    if (rest % 4 != 0) {
+      std::memcpy(to.data + whole, from.data + whole, rest);
+    } else if (rest > 0) {
+      store_some(load_some(from.data + whole, rest / 4), to.data + whole, rest / 4);
     }
   }
 }
@@ -219,6 +236,7 @@ void normalize(RowFunction function, Matrix from, Matrix to, int64_t rows, int64
 
 void add_rows(Kernels& kernels) {
   kernels.transpose = transpose;
+  kernels.copy_rows = copy_rows;
   kernels.fold_down = fold_down;
   kernels.fold_across = fold_across;
   kernels.normalize = normalize;

@@ -104,6 +104,12 @@ HWY_INLINE Vector at_most(Vector value, Vector high) {
   if constexpr (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2) return hn::Min(high, value);
   return hn::IfThenElse(hn::Lt(high, value), high, value);
 }
+HWY_INLINE Vector clamped(Vector x, const Finish& finish) {
+  return at_most(at_least(x, splat(finish.low)), splat(finish.high));
+}
+HWY_INLINE Vector gated(Vector x, const Finish& finish) {
+  return x * clamped(x * splat(finish.slope) + splat(finish.intercept), finish);
+}
 HWY_INLINE Vector maximum(Vector x, Vector y) { return hn::IfThenElse(hn::IsNaN(y), y, at_least(x, y)); }
 HWY_INLINE Vector minimum(Vector x, Vector y) { return hn::IfThenElse(hn::IsNaN(y), y, at_most(x, y)); }
 

@@ -75,32 +75,69 @@ HWY_INLINE void transform(const Vector (&x)[4], Vector (&y)[2]) {
   y[1] = x[1] - x[2] + x[3];
 }
 
+// Gives `use` each column of the transformed square.
+template <int inputs, int outputs, class Use>
+HWY_INLINE void transform_columns(const Square& from, const Use& use) {
+  Vector half[outputs][inputs];
+  MARQUET_UNROLL for (int row = 0; row < inputs; ++row) {
+    Vector x[inputs], y[outputs];
+    MARQUET_UNROLL for (int i = 0; i < inputs; ++i) x[i] = load(from.data + row * from.down + i * from.across);
+    transform(x, y);
+    MARQUET_UNROLL for (int i = 0; i < outputs; ++i) half[i][row] = y[i];
+  }
+  MARQUET_UNROLL for (int column = 0; column < outputs; ++column) {
+    Vector y[outputs];
+    transform(half[column], y);
+    use(column, y);
+  }
+}
+
+#define INLINED HWY_ATTR __attribute__((always_inline))
+
 template <int inputs, int outputs>
-bool transform_square(const Square& source, const Square& target, int64_t vectors) {
+void transform_square(const Square& source, const Square& target, int64_t vectors) {
   Square from = source, to = target;
-  Vector corners = splat(0);  // Between them, they depend on everything.
   for (int64_t vector = 0; vector < vectors; ++vector, from.data += vector_bytes, to.data += vector_bytes) {
-    Vector half[outputs][inputs];
-    MARQUET_UNROLL for (int row = 0; row < inputs; ++row) {
-      Vector x[inputs], y[outputs];
-      MARQUET_UNROLL for (int i = 0; i < inputs; ++i) x[i] = load(from.data + row * from.down + i * from.across);
-      transform(x, y);
-      MARQUET_UNROLL for (int i = 0; i < outputs; ++i) half[i][row] = y[i];
-    }
-    MARQUET_UNROLL for (int column = 0; column < outputs; ++column) {
-      Vector y[outputs];
-      transform(half[column], y);
+    transform_columns<inputs, outputs>(from, [&](int column, const Vector(&y)[outputs]) INLINED {
       MARQUET_UNROLL for (int i = 0; i < outputs; ++i) store(y[i], to.data + i * to.down + column * to.across);
-      if (outputs + 2 == inputs && column % (outputs - 1) == 0) corners += y[0] + y[outputs - 1];
+    });
+  }
+}
+
+template <int side>
+bool finish_line(const Square& source, const Product& line, int64_t width) {
+  const Finish finish = line.finish;
+  const int64_t height = line.rows / width, columns = line.columns;
+  Vector corners = splat(0);  // Between them, they depend on everything.
+  for (int64_t left = 0; left < width; left += side) {
+    for (int64_t first = 0; first < columns; first += lanes) {
+      const int64_t count = std::min(lanes, columns - first);
+      const Square from{source.data + left / side * line.pitch + first * 4, source.down, source.across};
+      const Vector bias = finish.bias != nullptr ? load_some(finish.bias + first * 4, count) : splat(-0.0F);
+      const Rows output = line.output + first * 4, residual = finish.residual;
+      transform_columns<side + 2, side>(from, [&](int column, const Vector(&y)[side]) INLINED {
+        if (column % (side - 1) == 0) corners += y[0] + y[side - 1];
+        if (left + column >= width) return;
+        MARQUET_UNROLL for (int i = 0; i < side; ++i) {
+          if (i >= height) break;
+          const int64_t row = i * width + left + column;
+          Vector x = y[i] + bias;
+          if (finish.residual.base != nullptr) x += load_some(residual.row<float>(row) + first, count);
+          if (finish.clamps) x = finish.is_gated ? gated(x, finish) : clamped(x, finish);
+          store_some(x, output.row<float>(row), count);
+        }
+      });
     }
   }
   return hn::AllTrue(Floats(), hn::IsFinite(corners));
 }
 
+#undef INLINED
+
 WinogradTransform weight_transform(int64_t side) { return side == 4 ? transform_square<3, 6> : transform_square<3, 4>; }
 WinogradTransform tap_transform(int64_t side) { return side == 4 ? transform_square<6, 3> : transform_square<4, 3>; }
 WinogradTransform input_transform(int64_t side) { return side == 4 ? transform_square<6, 6> : transform_square<4, 4>; }
-WinogradTransform output_transform(int64_t side) { return side == 4 ? transform_square<6, 4> : transform_square<4, 2>; }
+WinogradOutput output_transform(int64_t side) { return side == 4 ? finish_line<4> : finish_line<2>; }
 
 void add_winograd(Kernels& kernels) {
   kernels.winograd_weights = weight_transform;
