@@ -284,6 +284,33 @@ def test_the_steps_of_a_recurrent_layer_share_their_weights(device):
     np.testing.assert_allclose(model.run(graph.feeds)[output], graph.expected(output)[0], atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("operator", "gates", "direction", "layout"),
+    [("LSTM", 4, "bidirectional", 0), ("GRU", 3, "reverse", 1), ("RNN", 1, "forward", 0)],
+)
+@pytest.mark.long_on_opencl
+def test_a_recurrent_layer_takes_any_length_in_a_few_blocks(operator, gates, direction, layout, device):
+    def layer(length, free_axes):
+        g, r, count = Graph(), Random(0), 1 + (direction == "bidirectional")
+        weights = [r.reals(count, gates * 4, 5), r.reals(count, gates * 4, 4) / 2, r.reals(count, gates * 8)]
+        x, ends = np.moveaxis(r.reals(length, 3, 5), 0, layout), np.int32([length, length // 3, length // 2])
+        options = {"hidden_size": 4, "direction": direction, "layout": layout, "outputs": 2 + (operator == "LSTM")}
+        return g, getattr(g, operator)(g.input(x.copy(), free_axes), *weights, g.input(ends), **options)
+
+    g, outputs = layer(2, (layout,))
+    model = marquet.load(g.model(outputs), device)
+    for length in (63, 64, 0, 37, 5):
+        g, outputs = layer(length, ())
+        unrolled = marquet.load(g.model(outputs), "reference")
+        found, expected = model.run(g.feeds), unrolled.run(g.feeds)
+        assert not unrolled.report()["host_nodes"]
+        for name in outputs:
+            np.testing.assert_allclose(found[name], expected[name], atol=1e-5, strict=True)
+    compilations = model.report()["compilations"]
+    model.run(layer(20000 + 31, ())[0].feeds)
+    assert model.report()["compilations"] == compilations
+
+
 @pytest.mark.parametrize("length", [1, 7, 400, 1024])
 def test_fourier_transforms(length, device):
     graph, x = Graph(), Random(0).reals(3, length, 2)

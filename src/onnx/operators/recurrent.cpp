@@ -3,16 +3,25 @@
 #include <cmath>
 
 #include "onnx/operators/operators.hpp"
+#include "onnx/timeline.hpp"
 #include "ops/attention.hpp"
 
 namespace marquet::core::onnx {
 namespace {
 
-void recurrent_node(Call& call, Recurrence::Cell cell, const std::vector<std::string>& usual_activations) {
+Timeline layer_timeline(const Call& call) {
   enum Direction : uint8_t { forward, reverse, bidirectional };
   const int direction = call.choice("direction", {"forward", "reverse", "bidirectional"}, "forward");
-  const int64_t directions = direction == bidirectional ? 2 : 1;
-  const bool batch_first = call.integer("layout", 0) != 0;
+  Timeline timeline{call.integer("layout", 0) != 0 ? 1 : 0, {0}, {0}, {{5, 1}}, {direction == reverse}, 4};
+  if (direction == bidirectional) timeline.backwards.push_back(true);
+  if (call.node.op_type == "LSTM") timeline.states.push_back({6, 2});
+  return timeline;
+}
+
+void recurrent_node(Call& call, Recurrence::Cell cell, const std::vector<std::string>& usual_activations) {
+  const Timeline timeline = layer_timeline(call);
+  const int64_t directions = std::ssize(timeline.backwards);
+  const bool batch_first = timeline.axis == 1, is_block = call.has(block_attribute);
   const auto time_first = [&](Tensor x) { return batch_first ? move_axis(x, 0, 1) : x; };
   const std::vector<std::string> names = call.texts("activations", usual_activations);
   require(!names.empty() && names.size() % usual_activations.size() == 0,
@@ -27,21 +36,26 @@ void recurrent_node(Call& call, Recurrence::Cell cell, const std::vector<std::st
       require_shape(all, replaced(all.shape(), 0, directions), "a weight or state");
       return pick(all, 0, number);
     };
+    const auto block = [&](Tensor all) {
+      if (!is_block) return all;
+      const int64_t extent = all.sizes().fix(all.extent(0)) / directions;
+      return slice(all, 0, number * extent, extent);
+    };
     Recurrence layer{cell, share(call.input(1)), share(call.input(2))};
     if (call.has_input(3)) layer.bias = share(call.input(3));
     if (call.has_input(5)) layer.hidden = share(time_first(call.input(5)));
     if (call.has_input(6)) layer.memory = share(time_first(call.input(6)));
     if (call.has_input(7)) layer.peepholes = share(call.input(7));
     if (call.has("clip")) layer.clip = call.real("clip");
-    layer.lengths = call.optional_input(4);
-    layer.backwards = direction == reverse || number == 1;
+    if (call.has_input(4)) layer.lengths = is_block ? share(call.input(4)) : call.input(4);
+    layer.backwards = timeline.backwards[number];
     layer.couple_input_and_forget = call.integer("input_forget", 0) != 0;
     layer.linear_before_reset = call.integer("linear_before_reset", 0) != 0;
     for (size_t entry = 0; entry < usual_activations.size(); ++entry) {
       const std::string& name = names[(number * usual_activations.size() + entry) % names.size()];
       layer.activations.push_back(activation_named(name, alphas, betas));
     }
-    const RecurrentResult result = recurrent(time_first(call.input(0)), layer);
+    const RecurrentResult result = recurrent(block(time_first(call.input(0))), layer);
     steps.push_back(time_first(result.steps));
     hidden.push_back(result.hidden);
     memory.push_back(result.memory);
@@ -77,6 +91,16 @@ void linear_attention_node(Call& call) {
 }
 
 }  // namespace
+
+std::optional<Timeline> timeline_of(const Node& node) {
+  const std::string& type = node.op_type;
+  if (node.domain == "marquet" && type == "LstmLayer") return Timeline{0, {0}, {0}, {{4, 1}, {5, 2}}};
+  if (!node.domain.empty()) return {};
+  if (type == "LinearAttention") return Timeline{1, {0, 1, 2, 4, 5}, {0, 2}, {{3, 1}}};
+  if (type != "RNN" && type != "GRU" && type != "LSTM") return {};
+  GraphBuilder unused;
+  return layer_timeline({node, unused, {}});
+}
 
 void add_recurrent_operators(OperatorTable& table) {
   add(table, "RNN", [](Call& call) { recurrent_node(call, Recurrence::simple, {"Tanh"}); });

@@ -6,6 +6,7 @@
 #include "base/context.hpp"
 #include "onnx/order.hpp"
 #include "plan/arena.hpp"
+#include "runtime/interpreter/blocks.hpp"
 #include "runtime/interpreter/control_flow.hpp"
 #include "runtime/interpreter/sequences.hpp"
 
@@ -64,6 +65,7 @@ std::vector<Content> Execution::call(const Routine& body, std::vector<Content> a
 }
 
 std::vector<Content> Execution::call_host_operator(const Step& step) {
+  if (!step.bodies.empty()) return run_in_blocks(step, *this);
   std::vector<Content> results;
   if (handles_sequence(step, environment)) {
     results.push_back(run_on_sequence(step, environment));

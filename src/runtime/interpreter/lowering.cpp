@@ -7,6 +7,7 @@
 #include "base/context.hpp"
 #include "onnx/limits.hpp"
 #include "onnx/order.hpp"
+#include "runtime/interpreter/blocks.hpp"
 #include "runtime/interpreter/placement.hpp"
 #include "runtime/interpreter/rooms.hpp"
 
@@ -98,6 +99,7 @@ class Lowering {
   std::vector<Item> call_operator(const Step& step) {
     onnx::Call call{*step.node, builder_};
     for (const int slot : step.inputs) call.inputs.push_back(item_of(slot));
+    if (!step.bodies.empty() && needs_blocks(call)) throw NotKnownYet();
     const std::string& name = display_name(*step.node);
     builder_.set_origin(name.empty() ? slots_[step.outputs.front()].name : name);
     step.op->lower(call);
@@ -282,7 +284,7 @@ Lowered lower_segment(const Routine& routine, size_t begin, const std::vector<Sl
       lowered.segment->end = end;
       return lowered;
     }
-    if (end == begin && steps[begin].op != nullptr) {
+    if (end == begin && steps[begin].bodies.empty()) {
       fail("{}: the sizes of its results cannot be worked out from its inputs", describe(*steps[begin].node));
     }
     stop = end;

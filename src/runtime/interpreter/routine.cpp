@@ -8,6 +8,7 @@
 #include "base/context.hpp"
 #include "onnx/limits.hpp"
 #include "onnx/order.hpp"
+#include "runtime/interpreter/blocks.hpp"
 #include "runtime/interpreter/control_flow.hpp"
 
 namespace marquet::core::interpreter {
@@ -152,6 +153,9 @@ class Resolver {
       const Routine& body = step.bodies.emplace_back(Resolver(slots_, this).resolve(*graph));
       step.reads.insert(step.reads.end(), body.outer.begin(), body.outer.end());
       step.runs_on_host = step.runs_on_host || std::ranges::any_of(body.steps, &Step::runs_on_host);
+    }
+    if (const auto block = block_graph(node)) {
+      step.bodies.emplace_back(Resolver(slots_, this).resolve(*block)).own_graph = block;
     }
     sort_unique(step.reads);
     for (const std::string& name : node.outputs) step.outputs.push_back(name.empty() ? -1 : define(name));

@@ -25,7 +25,7 @@ struct Step {
   const onnx::Node* node;
   const onnx::Operator* op;  // Null for control flow.
   std::vector<int> inputs = {}, outputs = {};
-  std::vector<Routine> bodies;  // For If: then, else.
+  std::vector<Routine> bodies;  // For If: then, else. For a recurrent operator: one block.
   std::vector<int> reads = {};  // The inputs, and what the bodies take from outside.
   std::vector<int> dying = {};  // The routine's own slots that no later step reads.
   bool runs_on_host = false;    // It can never be part of a segment.
@@ -34,6 +34,7 @@ struct Step {
 // A graph made ready to run: without dead nodes, and in the order that needs the fewest segments.
 struct Routine {
   const onnx::Graph* graph = nullptr;
+  std::shared_ptr<const onnx::Graph> own_graph = {};  // Keeps `graph` alive if it is not part of the model.
   std::vector<Step> steps = {};
   std::vector<int> inputs = {}, outputs = {};
   std::vector<int> outer = {};  // The slots of enclosing graphs that it reads.
