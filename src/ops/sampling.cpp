@@ -11,11 +11,6 @@ namespace {
 
 Scalar as_real(Point& point, Expr size, Type type) { return cast(point.position(size), register_type(type)); }
 
-// The position nearest to a whole float that lies along an axis.
-Expr nearest_position(Point& point, Scalar coordinate, Expr extent) {
-  return point.bound(clamp(cast(coordinate, i64), 0, point.position(extent - 1)), extent);
-}
-
 // Brings a coordinate back into the image, for the modes that have no zeros.
 Scalar brought_inside(Scalar coordinate, Scalar extent, const GridSampling& sampling) {
   if (sampling.outside == GridSampling::zeros) return coordinate;
@@ -119,15 +114,19 @@ Scalar cubic_weight(Scalar distance, double coefficient) {
   return select(distance <= 1, inner, select(distance < 2, outer, 0));
 }
 
-Scalar interpolate(Point& point, Tensor x, const Index& leading, std::span<const Taps> axes) {
-  if (axes.empty()) return point.at(x, leading);
+Scalar interpolate(Point& point, Tensor x, const Index& leading, std::span<const Taps> axes, const Guards& guards) {
+  if (axes.empty()) return point.at(x, leading, guards);
   const Expr extent = x.shape()[leading.size()];
   std::optional<Scalar> total;
   for (const Tap& tap : axes[0]) {
-    const Index index = joined(leading, {nearest_position(point, tap.position, extent)});
-    const Scalar value = cast(interpolate(point, x, index, axes.subspan(1)), tap.position.type());
     const Scalar exists = (tap.position >= 0) & (tap.position < as_real(point, extent, tap.position.type()));
-    const Scalar term = select(exists, value * tap.weight, 0);
+    // A tap that does not exist is at -1, where the guard makes it read 0.
+    const Scalar place = cast(select(exists, tap.position, -1), i64) + 1;
+    const Expr position = point.bound(minimum(place, point.position(extent)), extent + 1) - 1;
+    Guards inside = guards;
+    inside.push_back({position, extent});
+    const Scalar value = interpolate(point, x, joined(leading, {position}), axes.subspan(1), inside);
+    const Scalar term = cast(value, tap.position.type()) * select(exists, tap.weight, constant_like(tap.position, 0));
     total = total ? *total + term : term;
   }
   return total.value();

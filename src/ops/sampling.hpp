@@ -15,7 +15,7 @@ Taps linear_taps(Scalar coordinate);
 // Keys's cubic convolution kernel, at a distance that is not negative.
 Scalar cubic_weight(Scalar distance, double coefficient);
 // The weighted sum over the last axes of x, one list of taps each. Positions outside count as zero.
-Scalar interpolate(Point& point, Tensor x, const Index& leading, std::span<const Taps> axes);
+Scalar interpolate(Point& point, Tensor x, const Index& leading, std::span<const Taps> axes, const Guards& guards = {});
 
 struct GridSampling {
   enum Filter : uint8_t { nearest, linear, cubic };

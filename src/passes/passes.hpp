@@ -24,6 +24,8 @@ void rejoin_slices(Graph& graph, const Target& target);
 // Find these functions however an exporter spelled them out.
 void recognize_normalizations(Graph& graph, const Target& target);
 void recognize_gelu(Graph& graph, const Target& target);
+// Folds one input in two ways at once, as for its minimum and its maximum.
+void merge_reductions(Graph& graph, const Target& target);
 // Keeps quantized data in bytes between layers, through sums, pools and concats.
 void store_bytes(Graph& graph, const Target& target);
 // Scales a product of two activations rather than its operands, which then stay plain loads.

@@ -26,6 +26,7 @@ constexpr Pass passes[] = {
     {"recognize_gelu", recognize_gelu},
     {"store_bytes", store_bytes},
     {"hoist_scales", hoist_scales},
+    {"merge_reductions", merge_reductions},
     {"fuse_epilogues", fuse_epilogues},
     {"split_normalizations", split_normalizations},
     {"recognize_attention", recognize_attention},

@@ -14,7 +14,7 @@ class CpuDevice final : public Device {
             .prologue_arithmetic = 8,
             .gathers_rows = true,
             .product_lanes = machine_->kernels.lanes,
-            .parallel_points = 2048};
+            .parallel_points = 512};
   }
 
   std::unique_ptr<Executable> compile(Plan& plan, const CompileOptions& options) override {

@@ -206,7 +206,13 @@ void Access::move(const Chunk& chunk, std::span<const Matrix> matrices, Rows oth
     const bool is_own_spread = locator && chunk.count(locator->spread()) == height * width;
     if (!locator || (locator->is_contiguous() && width > 1)) {
       const Rows lines = rows(chunk, matrices, context);
-      for (int64_t row = 0; row < height; ++row) mover.run(lines.base, lines.offsets[row], width, other.row<T>(row));
+      for (int64_t row = 0, count = 0, bytes = width * sizeof(T); row < height; row += count) {
+        const auto follows = [&](const Rows& of) { return of.offsets[row + count] == of.offsets[row] + count * bytes; };
+        count = 1;
+        while (row + count < height && follows(lines) && follows(other)) ++count;
+        streams ? kernels.stream(other.row<std::byte>(row), count * bytes, lines.row<std::byte>(row))
+                : mover.run(lines.base, lines.offsets[row], count * width, other.row<T>(row));
+      }
     } else if (locator->has_point_part() ||
                ((width == 1 || (height == 1 && locator->is_irregular())) && is_own_spread)) {
       auto* const offsets = context.scratch.take<int64_t>(height * width);

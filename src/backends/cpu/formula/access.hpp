@@ -11,13 +11,17 @@ struct Access {
   int source;  // A buffer if there is a locator, and otherwise a matrix.
   std::optional<Locator> locator;
   bool is_store = false;
-  uint64_t fill = 0;  // The bits that a load gives where a guard fails.
+  uint64_t fill = 0;     // The bits that a load gives where a guard fails.
+  bool streams = false;  // A direct store that goes past the caches.
   // Set if a chain can read it as a window, though it is not direct.
   std::optional<Locator::Run> window = {};
 
   Spread spread() const { return locator && !is_store ? locator->spread() : by_point; }
   // Whether each row lies in one piece, or has only one element to read.
   bool is_direct() const { return !locator || locator->is_contiguous() || (spread() & by_column) == 0; }
+
+  // Whether a chain works on a copy of its elements.
+  bool is_held() const { return streams || (!is_direct() && !window); }
 
   // Where the rows of a direct access or a window lie, as a chain wants them.
   Rows rows(const Chunk& chunk, std::span<const Matrix> matrices, Context& context) const;

@@ -176,14 +176,16 @@ void Locator::join_row_axes() {
   row_axes_ = std::move(joined);
 }
 
-void Locator::Axis::fill(int64_t start, Range positions, int64_t* out) const {
-  const int64_t step = stride;
+void Locator::fill(const Axis& axis, int64_t start, Range positions, int64_t* out) const {
+  const int64_t step = axis.stride;
   start += positions.first * step;
-  if (table.empty()) {
-    count_up(start, step, positions.count, out);
-  } else {
-    const int64_t* const entries = table.data() + positions.first;
+  if (!axis.table.empty()) {
+    const int64_t* const entries = axis.table.data() + positions.first;
     for (int64_t i = 0; i < positions.count; ++i, start += step) out[i] = start + entries[i];
+  } else if (positions.count >= 32) {
+    kernels_->count_up(start, step, positions.count, out);
+  } else {
+    count_up(start, step, positions.count, out);
   }
 }
 
@@ -230,50 +232,54 @@ void Locator::add_irregular(Spread spread, const Chunk& chunk, int64_t* out, Scr
   for (const Part& part : irregular_[spread]) evaluator.add(part, out, scratch);
 }
 
+// The rows are counted over the axes up to `last`.
+void Locator::fill_rows(size_t last, int64_t base, Range rows, int64_t* out, Scratch scratch) const {
+  const Axis& axis = row_axes_[last];
+  if (last == 0) return fill(axis, base, rows, out);
+  const int64_t first_line = rows.first / axis.extent;
+  const Range lines{first_line, divide_up(rows.end(), axis.extent) - first_line};
+  auto* const starts = scratch.take<int64_t>(lines.count);
+  fill_rows(last - 1, base, lines, starts, scratch);
+  for (int64_t line = 0, first = rows.first - first_line * axis.extent, done = 0; done < rows.count;
+       ++line, first = 0) {
+    const int64_t count = std::min(rows.count - done, axis.extent - first);
+    fill(axis, starts[line], {first, count}, out + done);
+    done += count;
+  }
+}
+
 void Locator::rows(const Chunk& chunk, int64_t* out, Scratch scratch) const {
   int64_t base = base_;
   if (!irregular_[by_nothing].empty()) add_irregular(by_nothing, chunk, &base, scratch);
   *out = base;
   if ((spread_ & by_row) == 0) return;
-  const Axis& last = row_axes_.back();
   int64_t* next = out;
   for (const Strip& strip : chunk.strips) {
-    if (row_axes_.size() == 1) {
-      last.fill(base, {strip.row, strip.count}, next);
-      next += strip.count;
-      continue;
-    }
-    for (int64_t line = strip.row / last.extent, first = strip.row % last.extent, left = strip.count; left > 0;
-         ++line) {
-      int64_t start = base, rest = line;
-      for (size_t axis = row_axes_.size() - 2; axis > 0; rest /= row_axes_[axis--].extent) {
-        start += row_axes_[axis].at(rest % row_axes_[axis].extent);
-      }
-      const int64_t count = std::min(left, last.extent - first);
-      last.fill(start + row_axes_[0].at(rest), {first, count}, next);
-      next += count;
-      left -= count;
-      first = 0;
-    }
+    fill_rows(row_axes_.size() - 1, base, {strip.row, strip.count}, next, scratch);
+    next += strip.count;
   }
   if (!irregular_[by_row].empty()) add_irregular(by_row, chunk, out, scratch);
 }
 
 void Locator::columns(const Chunk& chunk, int64_t* out, Scratch scratch) const {
-  column_axis_.fill(0, {chunk.columns.first, chunk.width(spread_)}, out);
+  fill(column_axis_, 0, {chunk.columns.first, chunk.width(spread_)}, out);
   if (!irregular_[by_column].empty()) add_irregular(by_column, chunk, out, scratch);
 }
 
 void Locator::points(const Chunk& chunk, int64_t* out, Scratch scratch) const {
   const int64_t height = chunk.height(spread_), width = chunk.width(spread_);
   auto* const row_parts = scratch.take<int64_t>(height);
-  auto* const column_parts = scratch.take<int64_t>(width);
   rows(chunk, row_parts, scratch);
-  columns(chunk, column_parts, scratch);
-  for (int64_t row = 0; width == 1 && row < height; ++row) out[row] = row_parts[row] + *column_parts;
-  for (int64_t row = 0; width > 1 && row < height; ++row) {
-    const int64_t start = row_parts[row];
-    for (int64_t column = 0; column < width; ++column) out[row * width + column] = start + column_parts[column];
+  if (width >= 32 && irregular_[by_column].empty()) {
+    for (int64_t row = 0; row < height; ++row) fill(column_axis_, row_parts[row], chunk.columns, out + row * width);
+  } else {
+    auto* const column_parts = scratch.take<int64_t>(width);
+    columns(chunk, column_parts, scratch);
+    for (int64_t row = 0; width == 1 && row < height; ++row) out[row] = row_parts[row] + *column_parts;
+    for (int64_t row = 0; width > 1 && row < height; ++row) {
+      const int64_t start = row_parts[row];
+      for (int64_t column = 0; column < width; ++column) out[row * width + column] = start + column_parts[column];
+    }
   }
   if (has_point_part()) add_irregular(by_point, chunk, out, scratch);
 }

@@ -50,7 +50,6 @@ class Locator {
     Integers table = {};  // Added to the multiple of the stride, if it is not empty.
 
     int64_t at(int64_t position) const { return position * stride + (table.empty() ? 0 : table[position]); }
-    void fill(int64_t start, Range positions, int64_t* out) const;
   };
   // A term of the position or, if that is null, a guard.
   struct Part {
@@ -60,6 +59,8 @@ class Locator {
   class Evaluator;
 
   void add_part(const Part& part, std::span<const Spread> data);
+  void fill(const Axis& axis, int64_t start, Range positions, int64_t* out) const;
+  void fill_rows(size_t last, int64_t base, Range rows, int64_t* out, Scratch scratch) const;
   void positions_along(int axis, const Chunk& chunk, Number* out) const;
   void add_irregular(Spread spread, const Chunk& chunk, int64_t* out, Scratch scratch) const;
   void join_row_axes();

@@ -1,17 +1,21 @@
 #include "backends/cpu/formula/program.hpp"
 
+#include <hwy/cache_control.h>
+
 #include "backends/cpu/formula/chain_writer.hpp"
 
 namespace marquet::core::cpu {
 
-Program::Program(const Formula& formula, const Shape& shape, const Binding& binding, std::optional<Type> stored)
-    : kernels_(&binding.machine.kernels), symbols_(binding.symbols), formula_(formula) {
+Program::Program(const Formula& formula, const Shape& shape, const Binding& binding, std::optional<Type> stored,
+                 bool streams)
+    : kernels_(&binding.machine.kernels), symbols_(binding.symbols), formula_(formula), streams_(streams) {
   const Integers extents = binding(shape);
   columns_ = extents.back();
   rows_ = element_count(extents) / columns_;
   fold_numbers(formula_);
   absorb_borders(formula_, binding.types);
   split_guards(formula_, static_cast<int>(shape.size()) - 1);
+  absorb_negative_positions(formula_);
   tables_ = tabulate_bytes(formula_);
   for (int n = 0; n < std::ssize(formula.results); ++n) {
     formula_.code.push_back({Op::store, formula_.result(n).type, {formula_.results[n], -1, -1}, n});
@@ -21,9 +25,14 @@ Program::Program(const Formula& formula, const Shape& shape, const Binding& bind
   choose_cells();
   hoist_cells();
   link_stores();
+  if (streams) stream_stores();
   write_chain();
   const auto copy = only_copy();
-  only_gathers_ = copy && copy->second->is_direct() && !copy->first->is_direct() && !copy->first->window;
+  if (copy && copy->second->is_direct()) {
+    // A chain is quicker on short rows, and the C library on long ones.
+    const int64_t shortest = copy->first->is_direct() ? 2048 : 512;
+    only_moves_ = copy->first->is_held() || streams || columns_ * size_of(copy->first->type) >= shortest;
+  }
   choose_chunks();
 }
 
@@ -110,6 +119,12 @@ void Program::link_stores() {
   }
 }
 
+void Program::stream_stores() {
+  for (Line& line : lines_) {
+    if (line.access && line.access->is_store && !line.is_cells && line.access->is_direct()) line.access->streams = true;
+  }
+}
+
 void Program::write_chain() {
   std::vector<int> uses(lines_.size());
   for (size_t n = 0; n < lines_.size(); ++n) {
@@ -161,7 +176,7 @@ void Program::choose_chunks() {
   };
   const auto is_gathered = [&](int n) {
     const Line& line = lines_[n];
-    return line.access && !line.access->is_direct() && (line.is_cells || !line.access->window);
+    return line.access && !line.access->is_direct() && (line.is_cells || only_moves_ || !line.access->window);
   };
   const auto may_transpose = [&](int n) { return is_gathered(n) && !lines_[n].access->locator->has_point_part(); };
   const auto any = [&](const auto& test) {
@@ -172,14 +187,17 @@ void Program::choose_chunks() {
   const bool holds_cells = point_cells > 0;
   int64_t points = 256 * 2048, row_unit = 1;
   chunk_columns_ = 2048;
-  if (only_gathers_ && !holds_cells) {
+  if (only_moves_ && !holds_cells && !any(is_gathered)) {
+    std::tie(points, chunk_columns_) = std::pair(256 * columns_, columns_);
+  } else if (only_moves_ && !holds_cells) {
     std::tie(points, chunk_columns_, row_unit) = std::tuple(16384, 1024, 16);
   } else if (rows_ >= 16 && any(may_transpose)) {
     std::tie(points, chunk_columns_, row_unit) = std::tuple(2048, 128, 16);
-  } else if (holds_cells || any([&](int n) { return is_gathered(n) && is_by_point(n); })) {
-    std::tie(points, chunk_columns_) = std::pair(1024, 1024);
-    if (point_cells > 4) points = chunk_columns_ = 512;
+  } else if (holds_cells || streams_ || any([&](int n) { return is_gathered(n) && is_by_point(n); })) {
+    points = chunk_columns_ = point_cells > 4 ? 512 : holds_cells && !steps_.empty() ? 1024 : 2048;
     if (columns_ < 256) row_unit = chain_rows;
+  } else if (rows_ == 1) {
+    chunk_columns_ = 16384;
   }
   chunk_rows_ = std::min<int64_t>(256, round_up(points / std::min(columns_, chunk_columns_), row_unit));
   // Each instruction on cells has a cost for each chunk, which many rows should share.
@@ -209,7 +227,8 @@ void Program::check_bounds(int number, const Chunk& chunk, Number* out, Context 
     is_used = std::any_of(offsets, offsets + count, [](Number offset) { return !is_outside(offset.integer); });
     positions = out;
   }
-  if (kernels_->cells->bound(positions, extent, count, out) && is_used) *context.fault = Fault::index_out_of_range;
+  if (kernels_->cells->bound(positions, step.integer * extent, extent, count, out) && is_used)
+    *context.fault = Fault::index_out_of_range;
 }
 
 const Number* Program::load_cells(int number, const Chunk& chunk, std::span<const Matrix> matrices,
@@ -299,6 +318,15 @@ Rows Program::held_rows(int number, const Chunk& chunk, std::span<const Matrix> 
   return rows;
 }
 
+// The elements of a copy need no chain.
+void Program::move_only(const Chunk& chunk, std::span<const Matrix> matrices, Context context) const {
+  const Access &load = *lines_[operand_lines_[0]].access, &store = *lines_[operand_lines_[1]].access;
+  if (!store.streams) return load.move(chunk, matrices, store.rows(chunk, matrices, context), *kernels_, context);
+  const Rows rows =
+      load.is_direct() ? load.rows(chunk, matrices, context) : held_rows(operand_lines_[0], chunk, matrices, context);
+  store.move(chunk, matrices, rows, *kernels_, context);
+}
+
 void Program::run_chunk(Chunk chunk, std::span<const Matrix> matrices, Context context) const {
   if (!cell_lines_.empty()) {
     auto* const cells = context.scratch.take<Cells>(std::ssize(lines_));
@@ -306,17 +334,14 @@ void Program::run_chunk(Chunk chunk, std::span<const Matrix> matrices, Context c
     for (const int n : cell_lines_) cells[n] = {compute_cells(n, chunk, matrices, context), spreads_[n]};
   }
   if (steps_.empty()) return;
-  if (only_gathers_) {  // The elements can go straight to their rows.
-    const Rows stored = lines_[operand_lines_[1]].access->rows(chunk, matrices, context);
-    return lines_[operand_lines_[0]].access->move(chunk, matrices, stored, *kernels_, context);
-  }
+  if (only_moves_) return move_only(chunk, matrices, context);
 
   auto* const operands = context.scratch.take<Rows>(std::ssize(operand_lines_));
   auto* const windows = context.scratch.take<Window>(std::ssize(operand_lines_));
   for (size_t k = 0; k < operand_lines_.size(); ++k) {
     const int n = operand_lines_[k];
     const std::optional<Access>& access = lines_[n].access;
-    if (lines_[n].is_cells || (access && !access->is_direct() && !access->window)) {
+    if (lines_[n].is_cells || (access && access->is_held())) {
       operands[k] = held_rows(n, chunk, matrices, context);
     } else if (access) {
       operands[k] = access->rows(chunk, matrices, context);
@@ -329,8 +354,7 @@ void Program::run_chunk(Chunk chunk, std::span<const Matrix> matrices, Context c
   kernels_->chain({steps_, operands, windows, chunk.rows, chunk.columns.count, slots});
   for (size_t k = 0; k < operand_lines_.size(); ++k) {
     const std::optional<Access>& access = lines_[operand_lines_[k]].access;
-    if (access && access->is_store && !access->is_direct())
-      access->move(chunk, matrices, operands[k], *kernels_, context);
+    if (access && access->is_store && access->is_held()) access->move(chunk, matrices, operands[k], *kernels_, context);
   }
 }
 
@@ -361,6 +385,7 @@ void Program::run(const Tile& tile, std::span<const Matrix> matrices, Context co
       run_chunk({{{strips, count}, columns}, rows, column}, matrices, context);
     }
   }
+  if (streams_) hwy::FlushStream();
 }
 
 }  // namespace marquet::core::cpu

@@ -9,8 +9,10 @@ namespace marquet::core::cpu {
 // and whatever it depends on, is computed first as cells, and only once for a row or a column where it varies no more.
 class Program {
  public:
-  // The formula's results are written in `stored`, if it is given, and otherwise in their own types.
-  Program(const Formula& formula, const Shape& shape, const Binding& binding, std::optional<Type> stored = {});
+  // The formula's results are written in `stored`, if it is given, and otherwise in their own types. With `streams`,
+  // long rows are stored past the caches.
+  Program(const Formula& formula, const Shape& shape, const Binding& binding, std::optional<Type> stored = {},
+          bool streams = false);
 
   // The anchor's result n is read from matrices[n], and the formula's own result n is written there.
   void run(const Tile& tile, std::span<const Matrix> matrices, Context context) const;
@@ -44,6 +46,7 @@ class Program {
   bool is_by_point(int number) const { return (spreads_[number] | (rows_ == 1 ? by_row : by_nothing)) == by_point; }
   void choose_cells();
   void hoist_cells();
+  void stream_stores();
   void link_stores();
   void write_chain();
   void choose_chunks();
@@ -55,6 +58,7 @@ class Program {
   const Number* load_cells(int number, const Chunk& chunk, std::span<const Matrix> matrices, Context& outer) const;
   void store_cells(int number, const Chunk& chunk, std::span<const Matrix> matrices, Context context) const;
   void check_bounds(int number, const Chunk& chunk, Number* out, Context context) const;
+  void move_only(const Chunk& chunk, std::span<const Matrix> matrices, Context context) const;
   Rows held_rows(int number, const Chunk& chunk, std::span<const Matrix> matrices, Context& context) const;
 
   const Kernels* kernels_;
@@ -66,7 +70,7 @@ class Program {
   std::vector<int> cell_lines_, operand_lines_;
   std::vector<ChainStep> steps_;
   int64_t slots_ = 0, rows_, columns_, chunk_rows_, chunk_columns_;
-  bool only_gathers_ = false;
+  bool only_moves_ = false, streams_;
 };
 
 }  // namespace marquet::core::cpu

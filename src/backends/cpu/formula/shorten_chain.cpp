@@ -57,18 +57,31 @@ void write(Step::Action action, std::initializer_list<float> constants, std::vec
   for (const float constant : constants) steps.push_back({Step::none, action, std::bit_cast<uint32_t>(constant)});
 }
 
+bool is_code(float value) { return std::abs(value) <= 65536 && value == std::round(value); }
+
 bool merge_quantize(Reader& reader, std::vector<Step>& steps) {
   float scale = 0, zero = 0, low = 0, high = 0, floor = -HUGE_VALF;
   reader.take(Step::at_least, floor);
   if (!reader.take(Step::divide, scale) || !reader.take(Step::round)) return false;
   reader.take(Step::add, zero);
-  const auto is_code = [](float value) { return std::abs(value) <= 65536 && value == std::round(value); };
   if (!reader.take(Step::at_least, low) || !reader.take(Step::at_most, high) || !reader.take(Step::to_integer) ||
       !(scale > 1e-20F && scale < 1e20F) || !is_code(zero) || !is_code(low) || !is_code(high) ||
       floor > (high - zero) * scale) {
     return false;
   }
   write(Step::quantize, {std::max(floor, (low - zero) * scale), (high - zero) * scale, scale, 1 / scale, zero}, steps);
+  return true;
+}
+
+bool merge_quantize_by(Reader& reader, std::vector<Step>& steps) {
+  const std::span<const Step> all = reader.rest;
+  float low = 0, high = 0;
+  if (!reader.take(Step::divide, Step::uniform) || !reader.take(Step::round) ||
+      !reader.take(Step::add, Step::uniform) || !reader.take(Step::at_least, low) ||
+      !reader.take(Step::at_most, high) || !reader.take(Step::to_integer) || !is_code(low) || !is_code(high)) {
+    return false;
+  }
+  for (const int n : {0, 2, 3, 4}) steps.push_back({Step::none, Step::quantize_by, all[n].operand});
   return true;
 }
 
@@ -125,7 +138,8 @@ std::vector<ChainStep> shortened(std::span<const ChainStep> rest) {
   while (!rest.empty()) {
     Reader reader(rest);
     const auto merges = [&](auto merge) { return merge(reader = Reader(rest), steps); };
-    if (merges(merge_quantize) || merges(merge_dequantize) || merges(merge_scaling) || merges(merge_gelu)) {
+    if (merges(merge_quantize) || merges(merge_quantize_by) || merges(merge_dequantize) || merges(merge_scaling) ||
+        merges(merge_gelu)) {
       rest = reader.rest;
       continue;
     }

@@ -60,6 +60,22 @@ void absorb_borders(Formula& formula, std::span<const Type> types) {
   }
 }
 
+void absorb_negative_positions(Formula& formula) {
+  for (Instruction& bound : formula.code) {
+    if (bound.op != Op::bound || formula.code[bound.arguments[0]].op != Op::select) continue;
+    const auto [condition, turned, position] = formula.code[bound.arguments[0]].arguments;
+    const auto is_position_with = [&, position = position](int number, Op op, Expr value) {
+      const Instruction& step = formula.code[number];
+      if (step.op != op || step.arguments[0] != position) return false;
+      const Instruction& other = formula.code[step.arguments[1]];
+      return other.op == Op::constant ? value == other.integer : other.op == Op::position && other.index[0] == value;
+    };
+    if (!is_position_with(condition, Op::less, 0) || !is_position_with(turned, Op::add, bound.index[0])) continue;
+    bound.arguments[0] = position;
+    bound.integer = 1;
+  }
+}
+
 void split_guards(Formula& formula, int column_axis) {
   const auto is_on_columns = [&](const Guard& guard) { return guard.position.uses_axis(column_axis); };
   const auto is_mixed = [&](const Instruction& step) {

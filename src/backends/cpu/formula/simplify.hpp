@@ -13,6 +13,9 @@ void fold_numbers(Formula& formula);
 // A choice between a guarded load and a number, as a border makes, becomes a load that holds the number.
 void absorb_borders(Formula& formula, std::span<const Type> types);
 
+// A bound whose position counts from the end if it is negative takes that on itself, and has an `integer` of 1.
+void absorb_negative_positions(Formula& formula);
+
 // Tests the guards on rows apart from those on columns, so that neither is tested at every point.
 void split_guards(Formula& formula, int column_axis);
 

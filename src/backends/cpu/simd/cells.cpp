@@ -177,15 +177,20 @@ void select_cells(const Number* conditions, const CellArrays& arrays) {
   }
 }
 
-bool bound_cells(const Number* positions, int64_t extent, int64_t count, Number* out) {
+bool bound_cells(const Number* positions, int64_t turn, int64_t extent, int64_t count, Number* out) {
   int64_t changes = 0;
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t position = as<int64_t>(positions)[i], below = position < extent ? position : extent - 1;
+    const int64_t given = as<int64_t>(positions)[i], position = given + (given >> 63 & turn);
+    const int64_t below = position < extent ? position : extent - 1;
     const int64_t clamped = below < 0 ? 0 : below;
     as<int64_t>(out)[i] = clamped;
     changes |= clamped ^ position;
   }
   return changes != 0 || extent == 0;
+}
+
+void count_up(int64_t first, int64_t step, int64_t count, int64_t* out) {
+  for (int64_t i = 0; i < count; ++i, first += step) out[i] = first;
 }
 
 void add_multiples(const Number* terms, int64_t factor, int64_t count, int64_t* sums) {
@@ -232,7 +237,7 @@ void narrow(Type type, const Number* from, int64_t count, std::byte* to) {
 }
 
 void add_cells(Kernels& kernels) {
-  static constexpr CellKernels all{compute_cells, select_cells, bound_cells, add_multiples, widen, narrow};
+  static constexpr CellKernels all{compute_cells, select_cells, bound_cells, count_up, add_multiples, widen, narrow};
   kernels.cells = &all;
 }
 

@@ -4,8 +4,8 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/chain.cpp"
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/simd/conversions-inl.h"
 #include "backends/cpu/simd/rare_functions-inl.h"
-#include "base/type.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace marquet::core::cpu::HWY_NAMESPACE {
@@ -19,36 +19,6 @@ static_assert(chain_rows % block == 0);
 
 // Where the register's vectors lie: side by side in a row, one in each of several rows, or likewise but cut short.
 enum class Walk : uint8_t { along, down, edge };
-
-template <class T>
-using Narrow = hn::Rebind<T, Floats>;
-using Halves = hn::Vec<Narrow<uint16_t>>;
-
-HWY_INLINE Vector widen_f16(Halves bits) {
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128  // Highway's emulation has no infinities and truncates.
-  uint16_t from[lanes];
-  float to[lanes];
-  hn::StoreU(bits, Narrow<uint16_t>(), from);
-  std::transform(from, from + lanes, to, from_f16_bits);
-  return load(to);
-#else
-  return hn::PromoteTo(Floats(), hn::BitCast(Narrow<hwy::float16_t>(), bits));
-#endif
-}
-
-HWY_INLINE Halves narrow_f16(Vector value) {
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
-  float from[lanes];
-  uint16_t to[lanes];
-  store(value, from);
-  std::transform(from, from + lanes, to, to_f16_bits);
-  return hn::LoadU(Narrow<uint16_t>(), to);
-#elif HWY_TARGET == HWY_AVX3
-  return Halves{_mm512_cvtps_ph(value.raw, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)};
-#else
-  return hn::BitCast(Narrow<uint16_t>(), hn::DemoteTo(Narrow<hwy::float16_t>(), value));
-#endif
-}
 
 template <class Mask>
 HWY_INLINE Vector as_boolean(Mask mask) {
@@ -78,10 +48,20 @@ struct Place {
     return walk == Walk::edge ? load_some(Narrow<T>(), from, count) : hn::LoadU(Narrow<T>(), from);
   }
   template <int step>
-  HWY_INLINE Vector windowed(const Rows& rows, Window window, int i) const {
-    const auto start = static_cast<int>(column + (walk == Walk::along ? i * lanes : 0));
-    const float* const from = rows.row<float>(row + (walk == Walk::along ? 0 : i)) + int64_t{start} * step;
-    return load_between<step>(from, window.first - start, window.last - start, broadcast(&window.fill));
+  HWY_INLINE void read_window(const Rows& rows, Window window, Vector (&y)[block]) const {
+    constexpr int apart = walk == Walk::along ? lanes : 0;
+    const Rows shifted = rows + column * step * 4;
+    const auto from = [&](int i) HWY_ATTR { return shifted.row<float>(row + (apart != 0 ? 0 : i)) + i * apart * step; };
+    const int first = window.first - static_cast<int>(column), last = window.last - static_cast<int>(column);
+    const Vector fill = broadcast(&window.fill);
+    if (first <= 0 && last >= (block - 1) * apart + lanes + step - 1) {
+      EACH y[i] = step == 1 ? load(from(i)) : load_alternate(from(i));
+    } else if (apart != 0) {
+      EACH y[i] = PartialLoad<step>(first - i * apart, last - i * apart)(from(i), fill);
+    } else {
+      const PartialLoad<step> partial(first, last);
+      EACH y[i] = partial(from(i), fill);
+    }
   }
   template <class T>
   HWY_INLINE Vector widened(const Rows& rows, int i) const {
@@ -145,10 +125,10 @@ HWY_INLINE void fetch(const Chain& chain, ChainStep step, const Place<walk>& at,
       EACH y[i] = as_floats(hn::ShiftLeft<16>(as_words(at.template widened<uint16_t>(rows, i))));
       break;
     case ChainStep::window:
-      EACH y[i] = at.template windowed<1>(rows, chain.windows[step.operand], i);
+      at.template read_window<1>(rows, chain.windows[step.operand], y);
       break;
     case ChainStep::window_by_pairs:
-      EACH y[i] = at.template windowed<2>(rows, chain.windows[step.operand], i);
+      at.template read_window<2>(rows, chain.windows[step.operand], y);
       break;
     default:
       __builtin_unreachable();
@@ -279,36 +259,6 @@ HWY_INLINE void combine(ChainStep::Action action, const std::byte* slots, Vector
   }
 }
 
-HWY_INLINE Vector look_up(const std::byte* table, Vector byte) {
-  const auto word = hn::And(hn::ShiftRight<2>(as_ints(byte)), hn::Set(Ints(), 63));
-#if HWY_TARGET == HWY_AVX3
-  const auto half = [&](int at) HWY_ATTR {
-    return Vector{_mm512_permutex2var_ps(load(table + at).raw, word.raw, load(table + at + 64).raw)};
-  };
-  const Vector four =
-      hn::IfThenElse(hn::RebindMask(Floats(), hn::TestBit(word, hn::Set(Ints(), 32))), half(128), half(0));
-#else
-  const Vector four = as_floats(hn::GatherIndex(Ints(), reinterpret_cast<const int32_t*>(table), word));
-#endif
-  const auto shift = hn::ShiftLeft<3>(hn::And(as_words(byte), hn::Set(Words(), 3)));
-  return as_floats(hn::And(as_words(four) >> shift, hn::Set(Words(), 255)));
-}
-
-HWY_INLINE Vector quantize(Vector value, const ChainStep* constants) {
-  const auto constant = [&](int n) HWY_ATTR { return broadcast(&constants[n].operand); };
-  const Vector x = at_most(at_least(value, constant(0)), constant(1));
-#if HWY_NATIVE_FMA && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
-  // One correction by the exact remainder gives the rounded quotient, several times sooner than a division.
-  const Vector estimate = x * constant(3);
-  const Vector quotient = hn::MulAdd(hn::NegMulAdd(estimate, constant(2), x), constant(3), estimate);
-#else
-  const Vector quotient = x / constant(2);
-#endif
-  const Vector origin = splat(integer_shift) - constant(4);
-  return hn::IfThenZeroElse(hn::IsNaN(x),
-                            as_floats(hn::Sub(as_ints(quotient + splat(integer_shift)), as_ints(origin))));
-}
-
 // Does a step that has no fetch, and returns the last step that belongs to it.
 template <Walk walk>
 HWY_INLINE const ChainStep* act(const Chain& chain, const ChainStep* step, const Place<walk>& at, Vector (&x)[block]) {
@@ -349,6 +299,12 @@ HWY_INLINE const ChainStep* act(const Chain& chain, const ChainStep* step, const
     case ChainStep::quantize:
       EACH x[i] = quantize(x[i], step);
       return step + 4;
+    case ChainStep::quantize_by: {
+      const Vector scale = broadcast(chain.operands[operand].row<float>(0));
+      const Vector zero = broadcast(chain.operands[step[1].operand].row<float>(0));
+      EACH x[i] = saturate(hn::Round(x[i] / scale) + zero, broadcast(&step[2].operand), broadcast(&step[3].operand));
+      return step + 3;
+    }
     case ChainStep::scale_sums:
       fetch(chain, {ChainStep::lanes, action, operand}, at, x);
       fetch(chain, {ChainStep::per_column, action, step[1].operand}, at, y);

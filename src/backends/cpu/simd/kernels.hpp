@@ -74,6 +74,8 @@ struct ChainStep {
     gelu,
     // These take a step for each of their constants: low, high, scale, 1 / scale and zero; or zero and scale.
     quantize, dequantize,
+    // The same for a scale and a zero that are uniform operands, with a step for each and then for low and high.
+    quantize_by,
     // (lanes - column) * column, from integers to floats, with a step for each of the three operands.
     scale_sums,
   };
@@ -207,6 +209,8 @@ struct Kernels {
   // to.row(c)[r] = from.row(r)[c], for elements of four bytes.
   void (*transpose)(Rows from, Rows to, int64_t rows, int64_t columns);
   void (*copy_rows)(Matrix from, Matrix to, int64_t rows, int64_t bytes);
+  // Copies without bringing the target into the caches. Another thread sees it only after a fence.
+  void (*stream)(const std::byte* from, int64_t bytes, std::byte* to);
   // Fold floats into `totals`, which has an entry for each column or for each row.
   void (*fold_down)(Fold, Matrix values, int64_t rows, int64_t columns, float* totals);
   void (*fold_across)(Fold, Matrix values, int64_t rows, int64_t columns, float* totals);

@@ -29,25 +29,26 @@ HWY_INLINE void transpose_square(Vector (&square)[lanes]) {
 #endif
 }
 
+HWY_INLINE void transpose_block(Rows from, Rows to, int64_t row, int64_t column, int64_t height, int64_t width) {
+  Vector square[lanes];
+  MARQUET_UNROLL for (int i = 0; i < lanes; ++i) {
+    square[i] = i < height ? load_some(from.row<float>(row + i) + column, width) : splat(0);
+  }
+  transpose_square(square);
+  MARQUET_UNROLL for (int i = 0; i < lanes; ++i) {
+    if (i < width) store_some(square[i], to.row<float>(column + i) + row, height);
+  }
+}
+
+// It reads a few rows from end to end, since the processor follows only so many streams by itself.
 void transpose(Rows from, Rows to, int64_t rows, int64_t columns) {
-  for (int64_t column = 0; column < columns; column += lanes) {
-    const int64_t width = std::min(lanes, columns - column);
-    for (int64_t row = 0; row < rows; row += lanes) {
-      const int64_t height = std::min(lanes, rows - row);
-      Vector square[lanes];
-      MARQUET_UNROLL for (int i = 0; i < lanes; ++i) {
-        square[i] = i < height ? load_some(from.row<float>(row + i) + column, width) : splat(0);
-      }
-      // Rows that lie far apart are more streams than the processor follows by itself.
-      MARQUET_UNROLL for (int i = 0; i < lanes; ++i) {
-        if (i < height) __builtin_prefetch(from.row<float>(row + i) + column + 4 * lanes);
-        if (i < width) __builtin_prefetch(to.row<float>(column + i) + row + 4 * lanes, 1);
-      }
-      transpose_square(square);
-      MARQUET_UNROLL for (int i = 0; i < lanes; ++i) {
-        if (i < width) store_some(square[i], to.row<float>(column + i) + row, height);
-      }
-    }
+  for (int64_t row = 0; row < rows; row += lanes) {
+    const int64_t height = std::min(lanes, rows - row);
+    int64_t column = 0;
+    for (; height == lanes && column + lanes <= columns; column += lanes)
+      transpose_block(from, to, row, column, lanes, lanes);
+    for (; column < columns; column += lanes)
+      transpose_block(from, to, row, column, height, std::min(lanes, columns - column));
   }
 }
 
@@ -67,7 +68,17 @@ void copy_rows(Matrix from, Matrix to, int64_t rows, int64_t bytes) {
   }
 }
 
-// A maximum that may overlook NaN is quicker.
+void stream(const std::byte* from, int64_t bytes, std::byte* to) {
+  constexpr int64_t line = 64;
+  const int64_t head = std::min<int64_t>(bytes, -reinterpret_cast<uintptr_t>(to) % line);
+  const int64_t tail = head + (bytes - head) / line * line;
+  if (head > 0) std::memcpy(to, from, head);
+  for (int64_t i = head; i < tail; i += vector_bytes)
+    hn::Stream(load(from + i), Floats(), reinterpret_cast<float*>(to + i));
+  if (tail < bytes) std::memcpy(to + tail, from + tail, bytes - tail);
+}
+
+// An extreme that may overlook NaN is quicker.
 template <Fold fold, bool keeps_nan = true>
 struct Folder {
   static constexpr float identity = std::array{0.0F, 1.0F, HUGE_VALF, -HUGE_VALF}[static_cast<int>(fold)];
@@ -75,7 +86,7 @@ struct Folder {
   static HWY_INLINE Vector apply(Vector x, Vector y) {
     if (fold == Fold::add) return x + y;
     if (fold == Fold::multiply) return x * y;
-    if (!keeps_nan) return hn::Max(x, y);
+    if (!keeps_nan) return fold == Fold::minimum ? hn::Min(x, y) : hn::Max(x, y);
     return fold == Fold::minimum ? minimum(x, y) : maximum(x, y);
   }
 
@@ -91,13 +102,14 @@ struct Folder {
     return apply(apply(parts[0], parts[1]), apply(parts[2], parts[3]));
   }
 
-  // Folds function(x) over a row. Every lane of the result has the total.
+  // Folds function(x) over a row. Every lane of the result has the total. Lanes past the end are NaN.
   template <class Function>
   static HWY_INLINE Vector across(const float* row, int64_t count, const Function& function) {
     Vector total = over(count / lanes, [&](int64_t i) HWY_ATTR { return function(load(row + i * lanes)); });
     if (const int64_t rest = count % lanes; rest > 0) {
-      const Vector last = function(load_some(row + count - rest, rest));
-      total = apply(total, hn::IfThenElse(hn::FirstN(Floats(), rest), last, splat(identity)));
+      const auto exists = hn::FirstN(Floats(), rest);
+      const Vector last = function(hn::IfThenElse(exists, load_some(row + count - rest, rest), splat(NAN)));
+      total = apply(total, hn::IfThenElse(exists, last, splat(identity)));
     }
     return of_lanes(total);
   }
@@ -110,19 +122,51 @@ struct Folder {
     return total;
   }
 
+  // It sweeps across a few rows at a time, so that each is read in order.
   static void fold_down(Matrix values, int64_t rows, int64_t columns, float* totals) {
-    for (int64_t column = 0; column < columns; column += lanes) {
-      const int64_t width = std::min(lanes, columns - column);
-      const Vector total =
-          over(rows, [&](int64_t row) HWY_ATTR { return load_some(values.row<float>(row) + column, width); });
-      store_some(apply(load_some(totals + column, width), total), totals + column, width);
+    constexpr int64_t widest = 1024, together = 8;
+    Vector parts[widest / lanes];
+    for (int64_t first = 0; first < columns; first += widest) {
+      const int64_t end = std::min(columns, first + widest);
+      for (int64_t row = 0; row < rows; row += together) {
+        const int64_t count = std::min(together, rows - row);
+        for (int64_t column = first; column < end; column += lanes) {
+          const int64_t width = std::min(lanes, end - column);
+          const auto element = [&](int64_t i)
+                                   HWY_ATTR { return load_some(values.row<float>(row + i) + column, width); };
+          Vector total = count == together ? over(together, element) : over(count, element);
+          Vector& part = parts[(column - first) / lanes];
+          part = total = row > 0 ? apply(part, total) : total;
+          if (row + count == rows) store_some(apply(load_some(totals + column, width), total), totals + column, width);
+        }
+      }
     }
+  }
+
+  // A sum beside a quick extreme tells whether that may have overlooked a NaN.
+  static HWY_INLINE Vector row_total(const float* row, int64_t columns) {
+    const auto same = [](Vector x) HWY_ATTR { return x; };
+    if (fold == Fold::add || fold == Fold::multiply || columns < 8 * lanes) return across(row, columns, same);
+    using Quick = Folder<fold, false>;
+    Vector extremes[4], sums[4];
+    MARQUET_UNROLL for (int part = 0; part < 4; ++part) extremes[part] = splat(identity), sums[part] = splat(0);
+    for (int64_t i = 0; i < columns; i += 4 * lanes) {
+      // The last vectors may overlap those before.
+      const float* const next = row + std::min(i, columns - 4 * lanes);
+      MARQUET_UNROLL for (int part = 0; part < 4; ++part) {
+        const Vector x = load(next + part * lanes);
+        extremes[part] = Quick::apply(extremes[part], x);
+        sums[part] += x;
+      }
+    }
+    if (!hn::AllFalse(Floats(), hn::IsNaN(sums[0] + sums[1] + sums[2] + sums[3]))) return across(row, columns, same);
+    return Quick::of_lanes(
+        Quick::apply(Quick::apply(extremes[0], extremes[1]), Quick::apply(extremes[2], extremes[3])));
   }
 
   static void fold_across(Matrix values, int64_t rows, int64_t columns, float* totals) {
     for (int64_t row = 0; row < rows; ++row) {
-      const Vector total = across(values.row<float>(row), columns, [](Vector x) HWY_ATTR { return x; });
-      totals[row] = hn::GetLane(apply(splat(totals[row]), total));
+      totals[row] = hn::GetLane(apply(splat(totals[row]), row_total(values.row<float>(row), columns)));
     }
   }
 };
@@ -154,12 +198,13 @@ constexpr int64_t rows_together = 8;
 // The logarithm of the sum of exp(x - top).
 HWY_INLINE float log_of_weights(const float* row, int64_t columns, Vector top) {
   // The largest element's 1 is left out of the sum, in which tiny terms would otherwise be lost.
-  const Vector rest = Sum::across(
-      row, columns, [&](Vector x) HWY_ATTR { return hn::IfThenZeroElse(hn::Eq(x, top), exp_of_negative(x - top)); });
   const Vector one = top - top + splat(1);  // NaN if the top is infinite.
-  const Vector ties =
-      Sum::across(row, columns, [&](Vector x) HWY_ATTR { return hn::IfThenElseZero(hn::Eq(x, top), one); });
-  return std::log1p(hn::GetLane(rest) + (hn::GetLane(ties) - 1));
+  Vector ties = splat(0);
+  const Vector rest = Sum::across(row, columns, [&](Vector x) HWY_ATTR {
+    ties += hn::IfThenElseZero(hn::Eq(x, top), one);
+    return hn::IfThenZeroElse(hn::Eq(x, top), exp_of_negative(x - top));
+  });
+  return std::log1p(hn::GetLane(rest) + (hn::GetLane(Sum::of_lanes(ties)) - 1));
 }
 
 // Writes exp(x - top), and returns the sum.
@@ -237,6 +282,7 @@ void normalize(RowFunction function, Matrix from, Matrix to, int64_t rows, int64
 void add_rows(Kernels& kernels) {
   kernels.transpose = transpose;
   kernels.copy_rows = copy_rows;
+  kernels.stream = stream;
   kernels.fold_down = fold_down;
   kernels.fold_across = fold_across;
   kernels.normalize = normalize;

@@ -72,26 +72,50 @@ HWY_INLINE void store_some(hn::Vec<Tag> value, Tag tag, void* to, int64_t count)
 HWY_INLINE Vector load_some(const void* from, int64_t count) { return load_some(Floats(), from, count); }
 HWY_INLINE void store_some(Vector value, void* to, int64_t count) { store_some(value, Floats(), to, count); }
 
-// The lanes [first, last) of a vector whose elements lie `step` apart, and `fill` in the others, which are not read.
+// Loads the lanes [first, last) of a vector whose elements lie `step` apart. The others are not read.
 template <int step>
-HWY_INLINE Vector load_between(const float* from, int first, int last, Vector fill) {
+class PartialLoad {
+ public:
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-  const auto between = [](int low, int high) HWY_ATTR {
-    const auto lane = hn::Iota(Ints(), 0);
-    return hn::RebindMask(Floats(),
-                          hn::AndNot(hn::Lt(lane, hn::Set(Ints(), low)), hn::Lt(lane, hn::Set(Ints(), high))));
-  };
-  Vector loaded = hn::MaskedLoad(between(step * first, step * (last - 1) + 1), Floats(), from);
-  if (step == 2) {
-    const auto upper = between(2 * first - lanes, 2 * last - 1 - lanes);
-    loaded = hn::ConcatEven(Floats(), hn::MaskedLoad(upper, Floats(), from + lanes), loaded);
+  HWY_INLINE PartialLoad(int first, int last)
+      : wanted_(between(first, last)),
+        lower_(between(step * first, step * (last - 1) + 1)),
+        upper_(between(2 * first - lanes, 2 * last - 1 - lanes)) {}
+
+  HWY_INLINE Vector operator()(const float* from, Vector fill) const {
+    Vector loaded = hn::MaskedLoad(lower_, Floats(), from);
+    if (step == 2) loaded = hn::ConcatEven(Floats(), hn::MaskedLoad(upper_, Floats(), from + lanes), loaded);
+    return hn::IfThenElse(wanted_, loaded, fill);
   }
-  return hn::IfThenElse(between(first, last), loaded, fill);
+
+ private:
+  static HWY_INLINE hn::Mask<Floats> between(int first, int last) {
+    const auto below = [](int end) HWY_ATTR { return hn::FirstN(Floats(), std::clamp<int>(end, 0, lanes)); };
+    return hn::AndNot(below(first), below(last));
+  }
+
+  hn::Mask<Floats> wanted_, lower_, upper_;
 #else
-  float all[lanes];
-  store(fill, all);
-  for (int i = std::max(first, 0); i < std::min<int>(last, lanes); ++i) all[i] = from[step * i];
-  return load(all);
+  PartialLoad(int first, int last) : first_(std::max(first, 0)), last_(std::min<int>(last, lanes)) {}
+
+  Vector operator()(const float* from, Vector fill) const {
+    float all[lanes];
+    store(fill, all);
+    for (int i = first_; i < last_; ++i) all[i] = from[step * i];
+    return load(all);
+  }
+
+ private:
+  int first_, last_;
+#endif
+};
+
+// Every other element, of 2 * lanes that are all read.
+HWY_INLINE Vector load_alternate(const float* from) {
+#if HWY_TARGET == HWY_SCALAR
+  return load(from);
+#else
+  return hn::ConcatEven(Floats(), load(from + lanes), load(from));
 #endif
 }
 

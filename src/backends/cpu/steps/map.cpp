@@ -6,10 +6,18 @@
 namespace marquet::core::cpu {
 namespace {
 
+// What such a map stores would be gone from the caches before it is read.
+bool outgrows_caches(const Node& node, const Binding& binding) {
+  const std::vector<int> written = node.writes();
+  const auto size = static_cast<int64_t>(written.empty() ? 0 : size_of(binding.types[written[0]]));
+  return binding(node.domain.back()) * size >= 64 &&
+         binding(product(node.domain)) * size > binding.machine.level3_bytes;
+}
+
 class MapJob final : public Job {
  public:
   MapJob(const Node& node, const Binding& binding)
-      : program_(node.epilogue, node.domain, binding),
+      : program_(node.epilogue, node.domain, binding, {}, outgrows_caches(node, binding)),
         wanted_(
             tasks_for(program_.rows() * program_.columns() * divide_up(std::ssize(node.epilogue.code), 8), binding)),
         rows_(program_.rows(), wanted_, program_.rows() >= 16 * wanted_ ? 8 : 1),

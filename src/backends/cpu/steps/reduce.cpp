@@ -63,16 +63,26 @@ class Folder {
   const Kernels* kernels_;
 };
 
+// Folds of floats leave their input as it is, so they can share it.
+Formula distinct_results(Formula input) {
+  if (input.result().type == f32 && std::ranges::count(input.results, input.results[0]) == std::ssize(input.results))
+    input.results.resize(1);
+  return input;
+}
+
 // With `is_down`, the input's last axis is the domain's, and its folded axes come just before.
 template <bool is_down>
 class ReduceJob final : public Job {
  public:
   ReduceJob(const Node& node, const Binding& binding)
-      : input_(node.as<Reduce>()->input.formula, node.as<Reduce>()->input.shape, binding),
+      : input_(distinct_results(node.as<Reduce>()->input.formula), node.as<Reduce>()->input.shape, binding),
         epilogue_(node.epilogue, node.domain, binding),
+        results_(distinct_results(node.as<Reduce>()->input.formula).results.size()),
         wanted_(tasks_for(input_.rows() * input_.columns(), binding)),
         rows_(epilogue_.rows(), wanted_),
-        columns_(epilogue_.columns(), divide_up(wanted_, rows_.parts), is_down ? 16 : 1) {
+        columns_(epilogue_.columns(),
+                 divide_up(is_down ? std::min<int64_t>(wanted_, binding.threads) : wanted_, rows_.parts),
+                 is_down ? 16 : 1) {
     const Reduce& reduce = *node.as<Reduce>();
     for (int n = 0; n < std::ssize(reduce.folds); ++n) {
       folders_.emplace_back(reduce.folds[n], reduce.input.formula.result(n).type, binding.machine.kernels);
@@ -82,7 +92,8 @@ class ReduceJob final : public Job {
   int64_t tasks() const override { return rows_.parts * columns_.parts; }
 
   void run(int64_t task, Context outer) const override {
-    constexpr int64_t widest = 256;
+    // What is folded where it lies takes no working memory.
+    const int64_t widest = input_.in_place({0, 1}, {0, 1}, outer) ? 1024 : 256;
     const Range rows = rows_[task / columns_.parts], all = columns_[task % columns_.parts];
     for (int64_t row = rows.first; row < rows.end(); ++row) {
       for (int64_t first = all.first; first < all.end(); first += widest) {
@@ -104,15 +115,13 @@ class ReduceJob final : public Job {
 
   std::span<Matrix> compute(Range rows, Range columns, Context& context) const {
     const std::span values(context.scratch.take<Matrix>(std::ssize(folders_)), folders_.size());
-    if (const std::optional<Matrix> place = input_.in_place(rows, columns, context)) {
-      values[0] = *place;
-      return values;
-    }
-    for (size_t n = 0; n < values.size(); ++n) {
+    const std::optional<Matrix> place = input_.in_place(rows, columns, context);
+    for (size_t n = 0; n < results_; ++n) {
       const int64_t pitch = columns.count * folders_[n].size();
-      values[n] = {context.scratch.take(rows.count * pitch), pitch};
+      values[n] = place ? *place : Matrix{context.scratch.take(rows.count * pitch), pitch};
     }
-    input_.run(rows, columns, values, context);
+    if (!place) input_.run(rows, columns, values, context);
+    std::fill(values.begin() + static_cast<ptrdiff_t>(results_), values.end(), values[0]);
     return values;
   }
 
@@ -149,6 +158,7 @@ class ReduceJob final : public Job {
   }
 
   Program input_, epilogue_;
+  size_t results_;  // Of the input.
   int64_t wanted_;
   Cut rows_, columns_;
   std::vector<Folder> folders_;
