@@ -1,5 +1,8 @@
 #include "backends/cuda/compiler.hpp"
 
+#include <dlfcn.h>
+
+#include <filesystem>
 #include <memory>
 
 #include "base/error.hpp"
@@ -44,6 +47,12 @@ Nvrtc open_nvrtc() {
   int major = 0, minor = 0;
   get_version(&major, &minor);
   functions.version = fmt::format("NVRTC {}.{}", major, minor);
+
+  // NVRTC asks for this by name, and that of NVIDIA's 13.0 package for Python does not look in its own folder.
+  const std::string builtins = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
+  Dl_info place{};
+  dladdr(reinterpret_cast<void*>(get_version), &place);
+  const SharedLibrary kept_open({std::filesystem::path(place.dli_fname).replace_filename(builtins), builtins});
   return functions;
 }
 
