@@ -10,7 +10,7 @@
 namespace marquet::core {
 namespace {
 
-constexpr int64_t first_run = 256;
+constexpr int64_t longest_whole_row = 1024;
 
 // For each `length` elements of a row, the first of them in sorted order: two values of the shape [rows..., run, kept].
 struct Runs {
@@ -27,11 +27,12 @@ class SortSplitter {
         sort_(*node.as<Sort>()),
         type_(sort_.input.type()),
         length_(sort_.input.shape.back()),
+        counter_(graph.sizes.less(length_, 1 << 29) ? i32 : i64),
         nodes_(nodes) {}
 
   void split() {
     // A free length takes as many rounds throughout a bucket, which spans a factor of four.
-    int64_t longest = first_run;
+    int64_t longest = longest_whole_row;
     while (graph_.sizes.less(longest, length_)) longest *= length_.is_constant() ? 2 : 4;
     Runs runs = sort_runs();
     while (2 * runs.length < longest) {
@@ -66,6 +67,8 @@ class SortSplitter {
   }
 
   Runs sort_runs() {
+    // Short runs cost less to sort, and merging them costs little if little is kept.
+    const int64_t first_run = always_at_most(node_.domain.back(), 64) ? longest_whole_row / 4 : longest_whole_row;
     const Runs runs = add_runs(first_run);
     Shape shape = runs.shape;
     shape.back() = first_run;
@@ -96,11 +99,12 @@ class SortSplitter {
   std::array<Scalar, 2> merged(FormulaWriter& writer, const Runs& runs, const Index& point) const {
     const size_t rank = point.size() - 2;
     const Expr kept = runs.shape.back(), first = point[rank] * 2, second = min(first + 1, runs.shape[rank] - 1);
-    const Scalar first_count = writer.position(min(length_ - first * runs.length, kept));
-    const Scalar second_count = writer.position(min(length_ - (first + 1) * runs.length, kept));
-    const Scalar place = writer.position(point.back());
+    const auto number = [&](Expr value) { return cast(writer.position(value), counter_); };
+    const Scalar first_count = number(min(length_ - first * runs.length, kept));
+    const Scalar second_count = number(min(length_ - (first + 1) * runs.length, kept));
+    const Scalar place = number(point.back());
     const auto at = [&](Expr run, Scalar offset) {
-      const Scalar held = minimum(maximum(offset, 0), writer.position(kept - 1));
+      const Scalar held = minimum(maximum(offset, 0), number(kept - 1));
       return joined(part_of(point, 0, rank), {run, writer.bound(held, kept)});
     };
     const auto value_at = [&](const Index& index) { return writer.load(runs.values, type_, index); };
@@ -111,7 +115,7 @@ class SortSplitter {
       return (offset < first_count) & (rival >= 0) & wins;
     };
 
-    Scalar taken = writer.integer(i64, 0);  // From the first run, before this place.
+    Scalar taken = number(0);  // From the first run, before this place.
     const int64_t most = kept.is_constant() ? kept.constant() : runs.length;
     for (uint64_t step = std::bit_floor<uint64_t>(most); step > 0; step /= 2) {
       const auto more = static_cast<double>(step);
@@ -128,6 +132,7 @@ class SortSplitter {
   const Sort& sort_;
   Type type_;
   Expr length_;
+  Type counter_;
   std::vector<Node>& nodes_;
 };
 
@@ -137,7 +142,7 @@ void split_sorts(Graph& graph, const Target& target) {
   if (!target.wants_short_rows) return;
   std::vector<Node> nodes;
   for (Node& node : graph.nodes) {
-    if (const auto* sort = node.as<Sort>(); sort && graph.sizes.less(first_run, sort->input.shape.back())) {
+    if (const auto* sort = node.as<Sort>(); sort && graph.sizes.less(longest_whole_row, sort->input.shape.back())) {
       SortSplitter(graph, node, nodes).split();
     } else {
       nodes.push_back(std::move(node));

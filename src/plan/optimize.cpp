@@ -40,7 +40,7 @@ constexpr Pass passes[] = {
     {"split_reductions", split_reductions},
     {"split_scans", split_scans},
     {"sort_updates", sort_updates},
-    {"split_sorts", split_sorts},
+    {"split_sorts", split_sorts, false},
 };
 
 }  // namespace

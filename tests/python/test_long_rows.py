@@ -22,9 +22,10 @@ def stable_order(x, largest):
 @pytest.mark.parametrize(
     ("dtype", "shape", "count", "largest"),
     [
-        ("float32", (3, 700), 700, False),
-        ("int8", (2, 513), 513, True),
+        ("float32", (3, 2100), 2100, False),
+        ("int8", (2, 1025), 1025, True),
         ("float16", (1, 1300), 5, True),
+        ("float64", (37, 5), 4, True),
         pytest.param("float32", (2, 50257), 50, True, marks=pytest.mark.long_on_opencl),
         pytest.param("float32", (1, 200000), 1000, True, marks=pytest.mark.long_on_opencl),
         pytest.param("int64", (1, 70001), 70001, False, marks=pytest.mark.long_on_opencl),
@@ -44,7 +45,7 @@ def test_a_long_sort_is_stable(device, dtype, shape, count, largest):
     found, expected = model.run(b.feeds), stable_order(x, largest)[:, :count]
     np.testing.assert_array_equal(found["positions"], expected)
     np.testing.assert_array_equal(found["values"], np.take_along_axis(x, expected, 1))
-    assert kinds(model)[:2] == ["sort", "map"]
+    assert ("map" in kinds(model)) == (shape[1] > 1024)
 
 
 @on_gpus
@@ -52,7 +53,7 @@ def test_one_version_sorts_every_length_of_a_bucket(device):
     b = Network()
     b.output("y", b.top_k(b.input("x", "int32", ["length"]), 200)[1])
     model = marquet.load(b, device)
-    for length in (600, 257, 512, 513, 1024):
+    for length in (2600, 1025, 2048, 2049, 4096):
         x = b.values(length, dtype="int32")
         np.testing.assert_array_equal(model.run({"x": x})["y"], stable_order(x, True)[:200])
     assert model.report()["compilations"] == 1

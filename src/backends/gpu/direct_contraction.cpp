@@ -40,6 +40,12 @@ int channel_axis(const Node& node) {
   return node.domain.back() == 1 && node.domain[0] != 1 ? 0 : static_cast<int>(node.domain.size()) - 1;
 }
 
+bool has_small_groups(const Node& node) {
+  const Contraction& anchor = *node.as<Contraction>();
+  return node.domain[0] != 1 && anchor.spatial_rank() > 0 && always_at_most(node.domain.back(), 4) &&
+         always_at_most(anchor.weights.shape.back(), 8);
+}
+
 int row_axis(const Node& node) {
   int axis = static_cast<int>(node.domain.size()) - 2;
   while (axis > 1 && node.domain[axis] == 1) --axis;
@@ -73,7 +79,7 @@ Spread spread_for(const KernelSource& source, Machine machine, const Blocking& b
   } else {
     spread.lanes[channels] = static_cast<int>(std::min<int64_t>(blocking.channels, source.estimate(shape[channels])));
     // Where a thread has all of a small group, its neighbours in memory are the next groups.
-    if (shape[0] != 1 && shape[channels] == spread.lanes[channels] && anchor.spatial_rank() > 0) spread.fast = 0;
+    if (has_small_groups(node)) spread.fast = 0;
   }
   const bool along_depth = reads_along_depth(source);
   spread.lanes[depth] = along_depth && shape[depth] % 8 == 0 ? 8 : operand_lanes(source, windows, depth - 1, 4);
@@ -92,7 +98,8 @@ Spread spread_for(const KernelSource& source, Machine machine, const Blocking& b
   const Work work{.most_points = std::max(blocking.points, taps < 10 ? taps * lanes : 1),
                   .fold_bytes = static_cast<int64_t>(size_of(anchor.result_type())) * (anchor.normalize ? 4 : 1),
                   .element_bytes = element_bytes(source, channels == 0 ? windows : anchor.weights),
-                  .holds_window = anchor.normalize.has_value()};
+                  .holds_window = anchor.normalize.has_value(),
+                  .most_blocks = channels == 0 ? 49 : 32};
   spread = fill_machine(spread, source, machine, shape, node.domain.size(), work);
   // The statistics of a row need all of it in one step.
   if (anchor.normalize)
@@ -111,16 +118,21 @@ Launch write_direct(KernelSource& source, const Spread& spread) {
 
   const Operand windows = windows_of(node);
   const auto finish_write = nest.fold_steps(in_array("total"), [&](const Points& points, const Nest::Load& load) {
+    // Neighbouring positions share loads only in the input's own terms, which cannot tell a tap beyond the window.
+    const Shape taps = part_of(anchor.weights.shape, 2, 2 + anchor.spatial_rank());
+    const bool overshoots = std::ranges::any_of(
+        points, [&](const Index& point) { return !guards_of(part_of(point, rank, point.size()), taps).empty(); });
+    const Operand& input = overshoots ? windows : anchor.input;
     Factors inputs, weights;
     for (const Index& point : points) {
-      const Index window = part_of(point, rank, point.size());
-      inputs.add(joined(part_of(point, 0, rank - 1), window));
+      const Index window = part_of(point, rank, point.size()), place = joined(part_of(point, 0, rank - 1), window);
+      inputs.add(overshoots ? place : input_position(anchor, place));
       weights.add(joined({point[0], point[rank - 1]}, window));
     }
     nest.declare(type, "x", inputs.points.size(), "");
     nest.declare(type, "w", weights.points.size(), "");
     Registers normalized;
-    FormulaText left(source, windows.formula, windows.shape, inputs.points,
+    FormulaText left(source, input.formula, input.shape, inputs.points,
                      [&](int point, int) { return normalized(point, 0); });
     FormulaText right(source, anchor.weights.formula, anchor.weights.shape, weights.points);
     if (const std::optional<Normalize>& normalize = anchor.normalize) {
@@ -155,16 +167,22 @@ std::vector<Blocking> blockings(const KernelSource& source, const Machine& machi
   // Larger blocks read less, but only pay once the machine is full without them.
   const int64_t spare = source.estimate(product(node.domain)) * 2 / busy_threads(machine);
   if (channel_axis(node) == 0) {
+    const Contraction& anchor = *node.as<Contraction>();
+    const int64_t taps = source.estimate(product(part_of(anchor.weights.shape, 1, anchor.weights.shape.size())));
     // A thread takes positions above each other, which leaves those side by side to its neighbours' loads.
     if (spare >= 16) {
       // Whether all the inputs of eight positions fit in registers, so that their loads are in flight together.
-      const Contraction& anchor = *node.as<Contraction>();
-      const bool fits = source.estimate(product(part_of(anchor.weights.shape, 1, anchor.weights.shape.size()))) <= 9 &&
-                        std::ranges::count(anchor.strides, 1) == anchor.spatial_rank();
+      const bool fits = taps <= 9 && std::ranges::count(anchor.strides, 1) == anchor.spatial_rank();
       const Blocking whole{std::max(2, 4 / element_bytes(source, anchor.input)), 1, 8, 300}, by_taps{4, 1, 8};
       return {fits ? whole : by_taps, fits ? by_taps : whole, {4, 8, 1}, {4, 1, 4, 144}};
     }
-    return {{spare >= 2 ? 4 : 2, 1}, {spare >= 2 ? 2 : 1, 1}, {2, 1, 2}, {4, 1, 2, 200}};
+    // A large window is read all at once, since one trip to memory for each of its rows would take longer.
+    const Blocking wide{2, spare >= 7 ? 4 : 2, 1, 400, 128}, small{spare >= 2 ? 4 : 2, 1};
+    return {taps > 9 ? wide : small, taps > 9 ? small : wide, {2, 2, 2, 400, 128}, {4, 1, 2, 200}};
+  }
+  if (has_small_groups(node)) {
+    const Blocking whole{4, 4, 1, 576, 128, false}, by_taps{4, 8, 1, 384, 128, false};
+    return {spare >= 16 ? by_taps : whole, spare >= 16 ? whole : by_taps, {4, 4, 1, 256}, {4, 1}};
   }
   // Channels that share a thread share the work on its row.
   if (node.as<Contraction>()->normalize) return {{4, 1}, {2, 1}, {1, 1}, {8, 1, 1, 256}};

@@ -45,7 +45,7 @@ Spread fill_machine(Spread spread, const KernelSource& source, const Machine& ma
     lanes *= spread.lanes[axis];
     if (axis < domain_rank) domain_lanes = lanes;
   }
-  const int most_unroll = std::clamp(work.most_points / lanes, 1, 32);
+  const int most_unroll = std::clamp(work.most_points / lanes, 1, work.most_blocks);
   const int64_t shared_bytes = work.fold_bytes * domain_lanes * 2;
   const int most_threads =
       power_of_two_below(std::min<int64_t>({machine.threads, 512, machine.shared_bytes / shared_bytes}));

@@ -23,6 +23,7 @@ struct Work {
   int64_t fold_bytes = 4;     // Of all that is folded for one point of the domain.
   int element_bytes = 4;      // Of what is read.
   bool holds_window = false;  // Whether it pays to read all of it in one step.
+  int most_blocks = 32;       // The most runs of lanes in a step.
 };
 
 // Completes a spread of which the lanes and axes are chosen, so that it fills the machine.

@@ -23,18 +23,22 @@ const Instruction* main_load(const KernelSource& source, const Formula& formula)
 
 }  // namespace
 
+Index input_position(const Contraction& anchor, const Index& point) {
+  const size_t spatial = anchor.spatial_rank();
+  Index position{point[0], point[1]};
+  for (size_t axis = 0; axis < spatial; ++axis) {
+    position.push_back(point[2 + axis] * anchor.strides[axis] + point[2 + spatial + axis] * anchor.dilations[axis]);
+  }
+  position.push_back(point.back());
+  return position;
+}
+
 Operand windows_of(const Node& contraction) {
   const Contraction& anchor = *contraction.as<Contraction>();
   const Shape& weights = anchor.weights.shape;
   const size_t spatial = anchor.spatial_rank();
   const Shape shape = joined(part_of(contraction.domain, 0, 2 + spatial), part_of(weights, 2, weights.size()));
-  const Index axes = axes_of(shape);
-  Index position{axes[0], axes[1]};
-  for (size_t axis = 0; axis < spatial; ++axis) {
-    position.push_back(axes[2 + axis] * anchor.strides[axis] + axes[2 + spatial + axis] * anchor.dilations[axis]);
-  }
-  position.push_back(axes.back());
-  return {shape, substitute(anchor.input.formula, position)};
+  return {shape, substitute(anchor.input.formula, input_position(anchor, axes_of(shape)))};
 }
 
 int contiguous_axis(const KernelSource& source, const Operand& operand) {

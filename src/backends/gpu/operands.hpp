@@ -5,7 +5,8 @@
 // How an anchor's operands lie in memory.
 namespace marquet::core::gpu {
 
-// A contraction's input as a function of [g, n, p..., t..., c].
+// Where [g, n, p..., t..., c] lies in a contraction's input, and that input as a function of such points.
+Index input_position(const Contraction& anchor, const Index& point);
 Operand windows_of(const Node& contraction);
 
 // The axis along which the operand's main load, the largest of those that use the most axes, is most nearly contiguous;

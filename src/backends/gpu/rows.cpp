@@ -39,6 +39,25 @@ Machine without_clusters(Machine machine) {
   return machine;
 }
 
+Spread normalization_spread(const KernelSource& source, const Machine& machine, size_t rank) {
+  const Node& node = source.kernel().node;
+  const Operand& input = node.as<Normalize>()->input;
+  const Work work{.most_points = 32, .fold_bytes = 6 * result_bytes(input.formula), .holds_window = true};
+  Spread spread = spread_for(source, machine, input, rank, work);
+  // Gains and biases are more to load than a row is, so once the machine is full, two rows share them.
+  const bool has_gains = std::ranges::any_of(node.epilogue.code, [&](const Instruction& step) {
+    return step.op == Op::load && source.buffer(step.source).role == Buffer::constant;
+  });
+  const bool is_full =
+      source.estimate(product(part_of(input.shape, 0, rank))) * spread.width > 2 * busy_threads(machine);
+  if (has_gains && is_full && rank > 0 && spread.fast_in_window >= 0 && spread.width <= 32 &&
+      input.formula.only_load() && source.estimate(input.shape[rank - 1]) >= 8) {
+    spread.lanes[rank - 1] = 2;
+    spread.threads = std::min(spread.threads, 128);
+  }
+  return spread;
+}
+
 }  // namespace
 
 Launch schedule_reduce(KernelSource& source, const Machine& machine) {
@@ -88,8 +107,8 @@ Launch schedule_normalize(KernelSource& source, const Machine& machine) {
   const Normalize& anchor = *node.as<Normalize>();
   const Operand& input = anchor.input;
   const size_t rank = input.shape.size() - anchor.row_axes;
-  const Work work{.most_points = 32, .fold_bytes = 3 * result_bytes(input.formula), .holds_window = true};
-  Nest nest(source, input.shape, rank, spread_for(source, machine, input, rank, work));
+  const Spread spread = normalization_spread(source, machine, rank);
+  Nest nest(source, input.shape, rank, spread);
   nest.declare(input.type(), "row", nest.points().size() * nest.step_points(), "");
 
   Registers normalized;
@@ -99,8 +118,8 @@ Launch schedule_normalize(KernelSource& source, const Machine& machine) {
     nest.each_step([&](const Points& points) {
       FormulaText row(source, input.formula, input.shape, points);
       std::vector<FormulaText*> formulas{&row};
-      // Many gains and biases would take more registers than their early loads are worth.
-      if (points.size() <= 16)
+      // Across rows, the epilogue's loads would take more registers than their early start is worth.
+      if (points.size() <= 16 || spread.fast_in_window >= 0)
         formulas.push_back(&epilogue.emplace(source, node.epilogue, input.shape, points, result));
       start_formulas(source, formulas, true);
       row.finish_read(in_array("row"), row_reading(anchor));
@@ -128,6 +147,8 @@ Launch schedule_scan(KernelSource& source, const Machine& machine) {
   const int last = static_cast<int>(input.shape.size()) - 1, run = 4;
   Spread spread{.lanes = std::vector(input.shape.size(), 1), .fast_in_window = last};
   spread.lanes[last] = run;
+  if (const int axis = contiguous_axis(source, input); axis >= 0 && axis < last)
+    spread.fast = axis, spread.fast_in_window = -1;
   spread =
       fill_machine(spread, source, without_clusters(machine), input.shape, last, {run, result_bytes(input.formula)});
   Nest nest(source, input.shape, last, spread);
@@ -146,9 +167,10 @@ Launch schedule_scan(KernelSource& source, const Machine& machine) {
       const bool is_done = distance == spread.width;
       source.line("{}[thread] = total;", totals);
       source.line("BARRIER();");
-      source.line("other = {0} >= {1} ? {2}[thread - {1}] : {3};", member, is_done ? 1 : distance, totals, identity);
+      source.line("other = {0} >= {1} ? {2}[thread - {1} * {4}] : {3};", member, is_done ? 1 : distance, totals,
+                  identity, spread.inner);
       write_fold(source, fold, type, is_done ? "before" : "total", "other");
-      if (is_done) source.line("total = {}[thread | {}];", totals, spread.width - 1);
+      if (is_done) source.line("total = {}[thread | {}];", totals, (spread.width - 1) * spread.inner);
       source.line("BARRIER();");
     }
     write_fold(source, fold, type, "carry", "total");
@@ -158,44 +180,6 @@ Launch schedule_scan(KernelSource& source, const Machine& machine) {
     source.close();
   });
   return nest.finish("scan");
-}
-
-// An element's place is the number of those that precede it. Counting stops once the element is known not to be kept.
-Launch schedule_sort(KernelSource& source, const Machine& machine) {
-  const Node& node = source.kernel().node;
-  const auto& [input, descending] = *node.as<Sort>();
-  const size_t rank = input.shape.size();
-  const Shape pairs = joined(input.shape, {input.shape.back()});
-  const Spread spread{.lanes = std::vector(rank + 1, 1), .fast_in_window = static_cast<int>(rank)};
-  Nest nest(source, pairs, rank, fill_machine(spread, source, machine, pairs, rank, {8, sizeof(int64_t)}));
-  Index point = nest.points()[0];
-  const std::string former = source.text(point.back()), kept = source.text(node.domain.back());
-
-  nest.declare(input.type(), "mine", 1, "");
-  nest.declare(input.type(), "x", nest.step_points(), "");
-  nest.declare(i64, "ahead", 1, "0");
-  source.read(input, {point}, in_array("mine"), {.awaits = true});
-  nest.each_step([&](const Points& points) {
-    Points others(points.size(), point);
-    for (size_t other = 0; other < points.size(); ++other) others[other].back() = points[other].back();
-    source.read(input, others, in_array("x"));
-    for (size_t other = 0; other < others.size(); ++other) {
-      const std::string x = fmt::format("x[{}]", other);
-      const std::string low = descending ? "mine[0]" : x, high = descending ? x : "mine[0]";
-      source.line(
-          "ahead[0] += ({0}) && ({1} < {2} ? {3} <= {4} || {4} != {4} : {3} < {4} || ({4} != {4} && {3} == {3}));",
-          source.text(guards_of(others[other], input.shape)), source.text(others[other].back()), former, low, high);
-    }
-    if (!nest.is_single_step()) source.line("if (ahead[0] >= {}) break;", kept);
-  });
-  nest.combine(i64, "ahead", 1, Op::add);
-  nest.open_owners(true);
-  source.open(fmt::format("if (ahead[0] < {})", kept));
-  point.back() = source.define("place", "(idx)ahead[0]", node.domain.back());
-  source.write({point}, [&](int, int result) { return result == 0 ? "mine[0]" : former; });
-  source.close();
-  source.close();
-  return nest.finish("sort by counting");
 }
 
 }  // namespace marquet::core::gpu
