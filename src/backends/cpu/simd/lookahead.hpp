@@ -10,7 +10,7 @@ namespace marquet::core::cpu {
 // Takes the line from other cores' caches at once, which a prefetch for reading would leave to the store.
 inline void prefetch_to_write(const void* address) {
 #if defined(__x86_64__)
-  asm volatile("prefetchw %a0" ::"p"(address));
+  asm volatile("prefetchw (%0)" ::"r"(address));
 #else
   __builtin_prefetch(address, 1);
 #endif
