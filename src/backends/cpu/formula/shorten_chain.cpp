@@ -64,12 +64,11 @@ bool merge_quantize(Reader& reader, std::vector<Step>& steps) {
   reader.take(Step::at_least, floor);
   if (!reader.take(Step::divide, scale) || !reader.take(Step::round)) return false;
   reader.take(Step::add, zero);
-  if (!reader.take(Step::at_least, low) || !reader.take(Step::at_most, high) || !reader.take(Step::to_integer) ||
-      !(scale > 1e-20F && scale < 1e20F) || !is_code(zero) || !is_code(low) || !is_code(high) ||
-      floor > (high - zero) * scale) {
+  if (!reader.take(Step::at_least, low) || !reader.take(Step::at_most, high) || !reader.take(Step::to_integer))
     return false;
-  }
-  write(Step::quantize, {std::max(floor, (low - zero) * scale), (high - zero) * scale, scale, 1 / scale, zero}, steps);
+  const std::optional found = Quantizer::of(scale, zero, low, high);
+  if (!found || floor > found->high) return false;
+  write(Step::quantize, {std::max(floor, found->low), found->high, scale, found->reciprocal, zero}, steps);
   return true;
 }
 

@@ -87,24 +87,34 @@ bool is_plain(const Instruction& access, const Shape& shape, Type type, std::spa
   return !offset.uses_data() && (shape.back() == 1 || stride_along(offset, static_cast<int>(shape.size()) - 1) == 1);
 }
 
+bool is_per_column(const Instruction& access, const Shape& shape) {
+  const uint64_t group_and_column = 1 | uint64_t{1} << (shape.size() - 1);
+  return (access.index[0].axes() & ~group_and_column) == 0;
+}
+
 Access plain_access(const Instruction& access, const Shape& shape, const Binding& binding) {
   const Type type = binding.types[access.source];
+  const Locator locator(access.index[0], {}, static_cast<int64_t>(size_of(type)), binding(shape), binding);
   // Treated as a store, it gives an entry for every row.
-  return {type, access.source,
-          Locator(access.index[0], {}, static_cast<int64_t>(size_of(type)), binding(shape), binding), true};
+  return {type, access.source, locator, access.op == Op::store || locator.spread() != by_point};
 }
 
 EpilogueParts::EpilogueParts(const Formula& epilogue, const Shape& domain, std::span<const Type> types,
                              bool in_registers)
     : domain(domain), rest(epilogue) {
-  if (!in_registers) return;
-  const uint64_t group_and_column = 1 | uint64_t{1} << (domain.size() - 1);
+  if (in_registers) take_register_part(types);
+  if (rest) tail = TailParts::of(*rest, domain, types);
+  if (!tail) return;
+  store = tail->store;
+  rest.reset();
+}
+
+void EpilogueParts::take_register_part(std::span<const Type> types) {
+  const Formula epilogue = *rest;
   const auto is_row = [&](const Instruction& step) {
     return step.op == Op::load && is_plain(step, domain, f32, types);
   };
-  const auto is_bias = [&](const Instruction& step) {
-    return is_row(step) && (step.index[0].axes() & ~group_and_column) == 0;
-  };
+  const auto is_bias = [&](const Instruction& step) { return is_row(step) && is_per_column(step, domain); };
 
   Trail sum(epilogue);
   const int start = sum.at();
@@ -126,10 +136,20 @@ EpilogueParts::EpilogueParts(const Formula& epilogue, const Shape& domain, std::
 }
 
 Epilogue::Epilogue(const EpilogueParts& parts, const Binding& binding) : clamp_(parts.clamp) {
-  if (parts.bias) bias_ = plain_access(*parts.bias, parts.domain, binding);
-  if (parts.residual) residual_ = plain_access(*parts.residual, parts.domain, binding);
-  if (residual_) residual_->is_store = residual_->spread() != residual_->locator->spread();
-  if (parts.store) store_ = plain_access(*parts.store, parts.domain, binding);
+  const auto bind = [&](const std::optional<Instruction>& access) {
+    return access ? std::optional(plain_access(*access, parts.domain, binding)) : std::nullopt;
+  };
+  bias_ = bind(parts.bias);
+  residual_ = bind(parts.residual);
+  store_ = bind(parts.store);
+  if (parts.tail) {
+    tail_ = parts.tail->numbers;
+    tail_->run = binding.machine.kernels.tail;
+    offsets_ = bind(parts.tail->offsets);
+    scales_ = bind(parts.tail->scales);
+    late_bias_ = bind(parts.tail->bias);
+    addend_ = bind(parts.tail->addend);
+  }
   if (parts.rest) rest_.emplace(*parts.rest, parts.domain, binding);
 }
 
@@ -138,15 +158,27 @@ void Epilogue::look_ahead(const Tile& tile, Lookahead& lookahead, Context& conte
 }
 
 void Epilogue::look_ahead_directly(const Tile& tile, int64_t rows, Lookahead& lookahead, Context& context) const {
-  if (residual_) residual_->look_ahead({tile, rows}, lookahead, context);
-  if (store_) store_->look_ahead({tile, rows}, lookahead, context);
+  for (const std::optional<Access>* access : {&residual_, &addend_, &store_}) {
+    if (*access) (*access)->look_ahead({tile, rows}, lookahead, context);
+  }
 }
 
 void Epilogue::direct(Product& product, const Tile& tile, Context& context) const {
   const Chunk chunk{tile, product.rows};
   const Strip first{tile.strips[0].row, 1};
+  const auto columns = [&](const std::optional<Access>& access) {
+    return access ? access->rows({{{&first, 1}, tile.columns}, 1}, {}, context).row<std::byte>(0) : nullptr;
+  };
   if (clamp_.clamps) product.finish = clamp_;
-  if (bias_) product.finish.bias = bias_->rows({{{&first, 1}, tile.columns}, 1}, {}, context).row<std::byte>(0);
+  if (bias_) product.finish.bias = columns(bias_);
+  if (tail_) {
+    Tail& tail = *std::construct_at(context.scratch.take<Tail>(1), *tail_);
+    tail.offsets = reinterpret_cast<const int32_t*>(columns(offsets_));
+    tail.scales = reinterpret_cast<const float*>(columns(scales_));
+    tail.bias = reinterpret_cast<const float*>(columns(late_bias_));
+    if (addend_) tail.addend = addend_->rows(chunk, {}, context);
+    product.tail = &tail;
+  }
   if (residual_) product.finish.residual = residual_->rows(chunk, {}, context);
   if (store_) product.output = store_->rows(chunk, {}, context);
   product.prefetches_finish = store_.has_value();

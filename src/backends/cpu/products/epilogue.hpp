@@ -1,22 +1,29 @@
 #pragma once
 
 #include "backends/cpu/formula/program.hpp"
+#include "backends/cpu/products/tail_parts.hpp"
 
 namespace marquet::core::cpu {
 
 // The access of a load or store whose columns are neighbours in memory and that needs nothing but its buffer.
 bool is_plain(const Instruction& access, const Shape& shape, Type type, std::span<const Type> types);
+// Whether an access is the same in all rows of a group.
+bool is_per_column(const Instruction& access, const Shape& shape);
 Access plain_access(const Instruction& access, const Shape& shape, const Binding& binding);
 
-// An epilogue, divided between what a product kernel does in registers and the rest.
+// An epilogue, divided between what a product kernel does in registers, and a tail or else any other rest.
 struct EpilogueParts {
-  // With `in_registers` false, all of it is the rest.
+  // With `in_registers` false, the kernel takes none of it.
   EpilogueParts(const Formula& epilogue, const Shape& domain, std::span<const Type> types, bool in_registers);
 
   Shape domain;
   std::optional<Instruction> bias, residual, store;  // There is a store only if nothing else is left.
   Finish clamp;
+  std::optional<TailParts> tail;
   std::optional<Formula> rest;
+
+ private:
+  void take_register_part(std::span<const Type> types);
 };
 
 class Epilogue {
@@ -36,6 +43,8 @@ class Epilogue {
 
  private:
   std::optional<Access> bias_, residual_, store_;
+  std::optional<Tail> tail_;
+  std::optional<Access> offsets_, scales_, late_bias_, addend_;  // The tail's.
   Finish clamp_;
   std::optional<Program> rest_;
 };

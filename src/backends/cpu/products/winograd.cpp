@@ -172,7 +172,10 @@ class WinogradJob final : public Job {
       Product line{.rows = height * count, .columns = tile.columns.count, .pitch = pitch};
       if (!epilogue_.stores()) line.output = sum_rows;
       epilogue_.direct(line, tile, inner);
-      is_finite &= transform({planes.data, planes.pitch * (side + 2), planes.pitch}, line, count);
+      Product before_tail = line;
+      if (line.tail != nullptr) before_tail.output = sum_rows;
+      is_finite &= transform({planes.data, planes.pitch * (side + 2), planes.pitch}, before_tail, count);
+      if (line.tail != nullptr) line.tail->run(line, sums, 0, line.rows, 0, line.columns);
       planes.data += length * pitch;
       epilogue_.run_rest(tile, sums, inner);
     });
@@ -267,7 +270,8 @@ Step winograd_step(const Node& node, int64_t side, const Factors& factors, const
     });
   });
 
-  const auto winograd = std::make_shared<Winograd>(Winograd{node, side, panels, packed, {node.epilogue, node.domain, loading.example.types, true}});
+  const auto winograd = std::make_shared<Winograd>(
+      Winograd{node, side, panels, packed, {node.epilogue, node.domain, loading.example.types, true}});
   winograd->node.as<Contraction>()->weights.formula = {};
   return {fmt::format("Winograd F({0}x{0}, 3x3)", side),
           [winograd](const Binding& binding) { return std::make_unique<WinogradJob>(*winograd, binding); },

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/simd/lookahead.hpp"
+#include "backends/cpu/simd/tail.hpp"
 
 namespace marquet::core::cpu {
 namespace {
@@ -56,7 +56,10 @@ void multiply(const Product& product) {
   configure_tiles();
   const Stretch stretch = product.stretches[0];
   const int64_t input_pitch = product.rows > 1 ? spacing(product.input) : 0;
-  const int64_t output_pitch = product.rows > 1 ? spacing(product.output) : product.pitch;
+  const auto pitch_of = [&](const Rows& rows) { return product.rows > 1 ? spacing(rows) : product.pitch; };
+  constexpr int64_t block_pitch = 128;
+  alignas(64) std::byte block[2 * amx_rows * block_pitch];
+  const int64_t output_pitch = product.tail != nullptr ? block_pitch : pitch_of(product.output);
   const bool resumes = product.earlier.base != nullptr;
   const std::byte* const bias = product.finish.bias;
   const int64_t steps =
@@ -67,13 +70,17 @@ void multiply(const Product& product) {
 
   for (int64_t row = 0; row < product.rows; row += 2 * amx_rows) {
     if (product.lookahead != nullptr) product.lookahead->advance(2 * amx_rows);
+    const int64_t rows = std::min(2 * amx_rows, product.rows - row);
+    if (product.prefetches_finish) prefetch_finish(product, row, rows);
     for (int64_t column = 0; column < product.columns; column += 32) {
       const bool tall = row + amx_rows < product.rows, wide = column + 16 < product.columns;
-      std::byte* const upper = product.output.row<std::byte>(row) + column * 4;
+      std::byte* const upper = product.tail != nullptr ? block : product.output.row<std::byte>(row) + column * 4;
       std::byte* const lower = upper + amx_rows * output_pitch;
       // A bias is a tile whose rows are all the same.
-      const std::byte* const start = resumes ? upper : bias != nullptr ? bias + column * 4 : nullptr;
-      const int64_t start_pitch = resumes ? output_pitch : 0;
+      const std::byte* const start = resumes           ? product.earlier.row<std::byte>(row) + column * 4
+                                     : bias != nullptr ? bias + column * 4
+                                                       : nullptr;
+      const int64_t start_pitch = resumes ? pitch_of(product.earlier) : 0;
       const auto part = [&](bool exists, int64_t offset) {
         return exists && start != nullptr ? start + offset : nullptr;
       };
@@ -99,6 +106,9 @@ void multiply(const Product& product) {
       if (wide) store_tile<1>(upper + 64, output_pitch);
       if (tall) store_tile<2>(lower, output_pitch);
       if (tall && wide) store_tile<3>(lower + 64, output_pitch);
+      if (product.tail != nullptr)
+        product.tail->run(product, {block, block_pitch}, row, rows, column,
+                          std::min<int64_t>(32, product.columns - column));
     }
   }
 }

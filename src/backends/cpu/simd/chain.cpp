@@ -4,6 +4,8 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/chain.cpp"
 #include <hwy/foreach_target.h>
 
+#include <bit>
+
 #include "backends/cpu/simd/conversions-inl.h"
 #include "backends/cpu/simd/rare_functions-inl.h"
 
@@ -294,11 +296,13 @@ HWY_INLINE const ChainStep* act(const Chain& chain, const ChainStep* step, const
       put(action, chain.operands[operand], at, x);
       break;
     case ChainStep::look_up:
-      EACH x[i] = look_up(chain.operands[operand].base, x[i]);
+      EACH x[i] = ByteLookUp(chain.operands[operand].base)(x[i]);
       break;
-    case ChainStep::quantize:
-      EACH x[i] = quantize(x[i], step);
+    case ChainStep::quantize: {
+      const auto number = [&](int n) { return std::bit_cast<float>(step[n].operand); };
+      EACH x[i] = quantize(x[i], {number(0), number(1), number(2), number(3), number(4)});
       return step + 4;
+    }
     case ChainStep::quantize_by: {
       const Vector scale = broadcast(chain.operands[operand].row<float>(0));
       const Vector zero = broadcast(chain.operands[step[1].operand].row<float>(0));
@@ -352,7 +356,7 @@ HWY_INLINE const ChainStep* act(const Chain& chain, const ChainStep* step, const
       EACH x[i] = sigmoid(x[i]);
       break;
     case ChainStep::gelu:
-      EACH x[i] = x[i] * splat(0.5) * erf_plus_one(x[i] * broadcast(&step->operand));
+      EACH x[i] = gelu(x[i], broadcast(&step->operand));
       break;
     case ChainStep::swish:
       EACH x[i] *= sigmoid(x[i]);

@@ -1,4 +1,4 @@
-// Between a chain's lanes and narrower types.
+// Between lanes and narrower types.
 #if defined(MARQUET_CONVERSIONS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef MARQUET_CONVERSIONS_INL
 #undef MARQUET_CONVERSIONS_INL
@@ -42,34 +42,65 @@ HWY_INLINE Halves narrow_f16(Vector value) {
 #endif
 }
 
-HWY_INLINE Vector look_up(const std::byte* table, Vector byte) {
-  const auto word = hn::And(hn::ShiftRight<2>(as_ints(byte)), hn::Set(Ints(), 63));
-#if HWY_TARGET == HWY_AVX3
-  const auto half = [&](int at) HWY_ATTR {
-    return Vector{_mm512_permutex2var_ps(load(table + at).raw, word.raw, load(table + at + 64).raw)};
-  };
-  const Vector four =
-      hn::IfThenElse(hn::RebindMask(Floats(), hn::TestBit(word, hn::Set(Ints(), 32))), half(128), half(0));
-#else
-  const Vector four = as_floats(hn::GatherIndex(Ints(), reinterpret_cast<const int32_t*>(table), word));
-#endif
-  const auto shift = hn::ShiftLeft<3>(hn::And(as_words(byte), hn::Set(Words(), 3)));
-  return as_floats(hn::And(as_words(four) >> shift, hn::Set(Words(), 255)));
+using Bytes = Narrow<uint8_t>;
+
+HWY_INLINE Vector load_bytes(const void* from, int64_t count) {
+  return as_floats(hn::PromoteTo(Ints(), load_some(Bytes(), from, count)));
 }
 
-HWY_INLINE Vector quantize(Vector value, const ChainStep* constants) {
-  const auto constant = [&](int n) HWY_ATTR { return broadcast(&constants[n].operand); };
-  const Vector x = at_most(at_least(value, constant(0)), constant(1));
+// The lowest byte of each lane.
+HWY_INLINE void store_bytes(Vector value, void* to, int64_t count) {
+#if HWY_TARGET == HWY_AVX3
+  const hn::Vec<Bytes> bytes{_mm512_cvtepi32_epi8(as_ints(value).raw)};
+#else
+  const auto bytes = hn::DemoteTo(Bytes(), hn::And(as_ints(value), hn::Set(Ints(), 255)));
+#endif
+  count == lanes ? hn::StoreU(bytes, Bytes(), static_cast<uint8_t*>(to)) : store_some(bytes, Bytes(), to, count);
+}
+
+// Takes the lowest byte of each lane to an unsigned byte, by a table of 256.
+class ByteLookUp {
+ public:
+#if HWY_TARGET == HWY_AVX3
+  HWY_INLINE explicit ByteLookUp(const std::byte* table)
+      : quarters_{load(table), load(table + 64), load(table + 128), load(table + 192)} {}
+#else
+  HWY_INLINE explicit ByteLookUp(const std::byte* table) : table_(reinterpret_cast<const int32_t*>(table)) {}
+#endif
+
+  HWY_INLINE Vector operator()(Vector byte) const {
+    const auto shift = hn::ShiftLeft<3>(hn::And(as_words(byte), hn::Set(Words(), 3)));
+    return as_floats(hn::And(as_words(four_at(hn::ShiftRight<2>(as_ints(byte)))) >> shift, hn::Set(Words(), 255)));
+  }
+
+ private:
+#if HWY_TARGET == HWY_AVX3
+  HWY_INLINE Vector four_at(hn::Vec<Ints> word) const {
+    const Vector low{_mm512_permutex2var_ps(quarters_[0].raw, word.raw, quarters_[1].raw)};
+    const Vector high{_mm512_permutex2var_ps(quarters_[2].raw, word.raw, quarters_[3].raw)};
+    return hn::IfThenElse(hn::RebindMask(Floats(), hn::TestBit(word, hn::Set(Ints(), 32))), high, low);
+  }
+  Vector quarters_[4];
+#else
+  HWY_INLINE Vector four_at(hn::Vec<Ints> word) const {
+    return as_floats(hn::GatherIndex(Ints(), table_, hn::And(word, hn::Set(Ints(), 63))));
+  }
+  const int32_t* table_;
+#endif
+};
+
+HWY_INLINE Vector quantize(Vector value, const Quantizer& quantizer) {
+  const Vector x = at_most(at_least(value, splat(quantizer.low)), splat(quantizer.high));
 #if HWY_NATIVE_FMA && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
   // One correction by the exact remainder gives the rounded quotient, several times sooner than a division.
-  const Vector estimate = x * constant(3);
-  const Vector quotient = hn::MulAdd(hn::NegMulAdd(estimate, constant(2), x), constant(3), estimate);
+  const Vector reciprocal = splat(quantizer.reciprocal), estimate = x * reciprocal;
+  const Vector quotient = hn::MulAdd(hn::NegMulAdd(estimate, splat(quantizer.scale), x), reciprocal, estimate);
 #else
-  const Vector quotient = x / constant(2);
+  const Vector quotient = x / splat(quantizer.scale);
 #endif
-  const Vector origin = splat(integer_shift) - constant(4);
-  return hn::IfThenZeroElse(hn::IsNaN(x),
-                            as_floats(hn::Sub(as_ints(quotient + splat(integer_shift)), as_ints(origin))));
+  const Vector origin = splat(integer_shift - quantizer.zero);
+  const auto code = hn::Sub(as_ints(quotient + splat(integer_shift)), as_ints(origin));
+  return as_floats(hn::IfThenElseZero(hn::RebindMask(Ints(), hn::Eq(x, x)), code));
 }
 
 // From a float to an integer between two small bounds.

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 // The inner loops, compiled once for each instruction set. They know nothing of formulas, shapes or threads.
@@ -30,6 +32,19 @@ struct Matrix {
   T* row(int64_t number) const {
     return reinterpret_cast<T*>(data + number * pitch);
   }
+};
+
+// Gives round(x / scale) + zero, for x held between low and high, and 0 for NaN.
+struct Quantizer {
+  // Nothing if the numbers are so large that this would not be exact.
+  static std::optional<Quantizer> of(float scale, float zero, float lowest_code, float highest_code) {
+    const auto is_code = [](float value) { return std::abs(value) <= 65536 && value == std::round(value); };
+    if (!(scale > 1e-20F && scale < 1e20F) || !is_code(zero) || !is_code(lowest_code) || !is_code(highest_code))
+      return {};
+    return Quantizer{(lowest_code - zero) * scale, (highest_code - zero) * scale, scale, 1 / scale, zero};
+  }
+
+  float low, high, scale, reciprocal, zero;
 };
 
 // One step of a chain, which is a program for a machine with one register of 32-bit lanes. A step fetches an operand
@@ -141,6 +156,7 @@ struct Pairing {
 };
 
 class Lookahead;
+struct Tail;
 
 // Rows of input times one panel of weights, which is at most `panel_vectors` wide and is read in whole vectors.
 struct Product {
@@ -156,6 +172,7 @@ struct Product {
   Lookahead* lookahead = nullptr;
   bool prefetches_finish = false;  // Whether to ask for the rows of output and residual before computing them.
   Pairing pairing = {};
+  const Tail* tail = nullptr;  // It follows `finish`, and writes the output.
 };
 using ProductKernel = void (*)(const Product&);
 
@@ -191,6 +208,7 @@ struct Kernels {
   int64_t panel_vectors;
   ProductKernel (*product)(Multiplier);
   ProductKernel (*narrow_product)(Multiplier);
+  void (*tail)(const Product&, Matrix sums, int64_t first_row, int64_t rows, int64_t first_column, int64_t columns);
   // These three are null where there are too few registers. The last two tell whether the numbers may be paired.
   ProductKernel paired_product;
   // It writes rows in whole fours, and up to a vector beyond the end of each.
@@ -224,6 +242,7 @@ void add_cell_kernels(InstructionSet set, Kernels& kernels);
 void add_product_kernels(InstructionSet set, Kernels& kernels);
 void add_narrow_product_kernels(InstructionSet set, Kernels& kernels);
 void add_paired_product_kernels(InstructionSet set, Kernels& kernels);
+void add_tail_kernels(InstructionSet set, Kernels& kernels);
 void add_nibble_kernels(InstructionSet set, Kernels& kernels);
 void add_winograd_kernels(InstructionSet set, Kernels& kernels);
 void add_row_kernels(InstructionSet set, Kernels& kernels);

@@ -105,6 +105,8 @@ HWY_INLINE Vector erf_plus_one(Vector x) {
          splat(1);
 }
 
+HWY_INLINE Vector gelu(Vector x, Vector scale) { return x * splat(0.5) * erf_plus_one(x * scale); }
+
 HWY_INLINE Vector erf(Vector x) {
   const Vector size = at_most(hn::Abs(x), splat(4));
   const Vector slope = polynomial(size * size, 7.8891193e-05F, -0.000802084105F, 0.00518953521F, -0.0268544443F,

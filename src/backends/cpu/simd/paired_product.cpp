@@ -157,7 +157,7 @@ struct PairedLane {
   }
 
   template <int rows, int vectors>
-  static void block(const Product& product, int64_t first, Prefetcher& prefetcher) {
+  static void block(const Product& product, int64_t first, Rows output, Prefetcher& prefetcher) {
     constexpr int64_t pitch = vectors * vector_bytes;
     Vector sums[rows][vectors];
     EACH_ROW EACH_VECTOR sums[r][v] = splat(0);
@@ -166,7 +166,7 @@ struct PairedLane {
     const std::byte *weights = product.weights, *upcoming = prefetcher.next;
     const int64_t upcoming_step = std::min<int64_t>(64, 3 * prefetcher.step), last = product.stretches[0].last;
     int64_t at = product.stretches[0].first;
-    const auto single_step = [&]() HWY_ATTR __attribute__((always_inline)) {
+    const auto single_step = [&]() MARQUET_INLINED {
       Vector w[vectors];
       EACH_VECTOR w[v] = load(weights + v * vector_bytes);
       EACH_ROW {
@@ -202,7 +202,7 @@ struct PairedLane {
       }
       EACH_ROW EACH_VECTOR sums[r][v] *= splat(terms[r].scale) * load(columns + (2 * v + 1) * lanes);
     }
-    finish_block<PairedLane>(product, first, sums);
+    finish_block<PairedLane>(product, first, output, sums);
   }
 };
 

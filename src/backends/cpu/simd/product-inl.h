@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "backends/cpu/simd/lookahead.hpp"
+#include "backends/cpu/simd/tail.hpp"
 #include "backends/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -46,7 +47,7 @@ HWY_INLINE void add_earlier(const Product& product, int64_t first, Vector (&sums
 }
 
 template <class Lane, int rows, int vectors>
-HWY_INLINE void finish_block(const Product& product, int64_t first, Vector (&sums)[rows][vectors]) {
+HWY_INLINE void finish_block(const Product& product, int64_t first, const Rows output, Vector (&sums)[rows][vectors]) {
   const int64_t last_lanes = product.columns - (vectors - 1) * lanes;
   const Finish& finish = product.finish;
   if (const auto* bias = reinterpret_cast<const float*>(finish.bias)) {
@@ -62,16 +63,16 @@ HWY_INLINE void finish_block(const Product& product, int64_t first, Vector (&sum
       EACH_SUM sums[r][v] = clamped(sums[r][v], finish);
     }
   }
-  const Rows output = product.output;
+  const int64_t stored_lanes = product.tail != nullptr ? lanes : last_lanes;
   MARQUET_UNROLL for (int r = 0; r < rows; ++r) {
-    auto* const row = output.row<float>(first + r);
+    auto* const row = output.row<float>(r);
     MARQUET_UNROLL for (int v = 0; v + 1 < vectors; ++v) store(sums[r][v], row + v * lanes);
-    store_some(sums[r][vectors - 1], row + (vectors - 1) * lanes, last_lanes);
+    store_some(sums[r][vectors - 1], row + (vectors - 1) * lanes, stored_lanes);
   }
 }
 
 template <class Lane, int rows, int vectors>
-void multiply_block(const Product& product, int64_t first, Prefetcher& prefetcher) {
+void multiply_block(const Product& product, int64_t first, Rows output, Prefetcher& prefetcher) {
   Vector sums[rows][vectors];
   EACH_SUM sums[r][v] = splat(0);
   const std::byte* input[rows];
@@ -96,7 +97,7 @@ void multiply_block(const Product& product, int64_t first, Prefetcher& prefetche
   }
   prefetcher.next = upcoming;
   add_earlier<Lane>(product, first, sums);
-  finish_block<Lane>(product, first, sums);
+  finish_block<Lane>(product, first, output, sums);
 }
 
 #undef EACH_SUM
@@ -110,7 +111,7 @@ struct Blocks {
   static constexpr auto block = multiply_block<Lane, rows, vectors>;
 };
 
-using BlockKernel = void (*)(const Product&, int64_t, Prefetcher&);
+using BlockKernel = void (*)(const Product&, int64_t, Rows, Prefetcher&);
 
 template <class Family, int vectors, int... rows>
 constexpr std::array<BlockKernel, 8> blocks_of_width(std::integer_sequence<int, rows...> /*unused*/) {
@@ -121,6 +122,15 @@ constexpr std::array<std::array<BlockKernel, 8>, panel_vectors> blocks(
     std::integer_sequence<int, vectors...> /*unused*/) {
   return {blocks_of_width<Family, vectors + 1>(std::make_integer_sequence<int, Family::most_rows(vectors + 1)>())...};
 }
+
+// For a block of each width, whose rows follow one another.
+constexpr auto dense_offsets = [] {
+  std::array<std::array<int64_t, 8>, panel_vectors> offsets{};
+  for (int vectors = 1; vectors <= panel_vectors; ++vectors) {
+    for (int row = 0; row < 8; ++row) offsets[vectors - 1][row] = vector_bytes * vectors * row;
+  }
+  return offsets;
+}();
 
 template <class Lane, class Family = Blocks<Lane>>
 void multiply(const Product& product) {
@@ -137,17 +147,17 @@ void multiply(const Product& product) {
     for (const Stretch stretch : product.stretches) steps += (stretch.last - stretch.first) / 4 * count;
     prefetcher = {product.upcoming.data(), std::min<int64_t>(64, (product.upcoming.size() + steps - 1) / steps)};
   }
+  alignas(64) std::byte sums[registers * vector_bytes];
   for (int block = 0, first = 0; block < count; ++block) {
     const int size = height + (block < taller ? 1 : 0);
     if (product.lookahead != nullptr) product.lookahead->advance(size);
-    for (int row = first; product.prefetches_finish && row < first + size; ++row) {
-      for (int at = 0; at < vectors * vector_bytes; at += 64) {
-        prefetch_to_write(product.output.row<std::byte>(row) + at);
-        if (product.finish.residual.base != nullptr)
-          __builtin_prefetch(product.finish.residual.row<std::byte>(row) + at);
-      }
+    if (product.prefetches_finish) prefetch_finish(product, first, size);
+    if (product.tail == nullptr) {
+      kernels[vectors - 1][size - 1](product, first, {product.output.base, product.output.offsets + first}, prefetcher);
+    } else {
+      kernels[vectors - 1][size - 1](product, first, {sums, dense_offsets[vectors - 1].data()}, prefetcher);
+      product.tail->run(product, {sums, vectors * vector_bytes}, first, size, 0, product.columns);
     }
-    kernels[vectors - 1][size - 1](product, first, prefetcher);
     first += size;
   }
 }

@@ -13,5 +13,8 @@
                                                            HWY_CHOOSE_AVX3(function)}                                 \
        .at(static_cast<size_t>(set)))
 
+// For a lambda that takes or returns vectors.
+#define MARQUET_INLINED HWY_ATTR __attribute__((always_inline))
+
 // Arrays of vectors stay in registers only if every loop over them is unrolled early.
 #define MARQUET_UNROLL _Pragma("GCC unroll 16")

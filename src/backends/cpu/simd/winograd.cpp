@@ -92,13 +92,11 @@ HWY_INLINE void transform_columns(const Square& from, const Use& use) {
   }
 }
 
-#define INLINED HWY_ATTR __attribute__((always_inline))
-
 template <int inputs, int outputs>
 void transform_square(const Square& source, const Square& target, int64_t vectors) {
   Square from = source, to = target;
   for (int64_t vector = 0; vector < vectors; ++vector, from.data += vector_bytes, to.data += vector_bytes) {
-    transform_columns<inputs, outputs>(from, [&](int column, const Vector(&y)[outputs]) INLINED {
+    transform_columns<inputs, outputs>(from, [&](int column, const Vector(&y)[outputs]) MARQUET_INLINED {
       MARQUET_UNROLL for (int i = 0; i < outputs; ++i) store(y[i], to.data + i * to.down + column * to.across);
     });
   }
@@ -115,7 +113,7 @@ bool finish_line(const Square& source, const Product& line, int64_t width) {
       const Square from{source.data + left / side * line.pitch + first * 4, source.down, source.across};
       const Vector bias = finish.bias != nullptr ? load_some(finish.bias + first * 4, count) : splat(-0.0F);
       const Rows output = line.output + first * 4, residual = finish.residual;
-      transform_columns<side + 2, side>(from, [&](int column, const Vector(&y)[side]) INLINED {
+      transform_columns<side + 2, side>(from, [&](int column, const Vector(&y)[side]) MARQUET_INLINED {
         if (column % (side - 1) == 0) corners += y[0] + y[side - 1];
         if (left + column >= width) return;
         MARQUET_UNROLL for (int i = 0; i < side; ++i) {
@@ -131,8 +129,6 @@ bool finish_line(const Square& source, const Product& line, int64_t width) {
   }
   return hn::AllTrue(Floats(), hn::IsFinite(corners));
 }
-
-#undef INLINED
 
 WinogradTransform weight_transform(int64_t side) { return side == 4 ? transform_square<3, 6> : transform_square<3, 4>; }
 WinogradTransform tap_transform(int64_t side) { return side == 4 ? transform_square<6, 3> : transform_square<4, 3>; }
