@@ -19,6 +19,7 @@ struct Target {
   int64_t longest_strided_row = 255;  // Of those that it normalises in one kernel though neighbours lie in other rows.
   int64_t longest_normalized_depth = 0;  // Of the products of one row that can normalise it themselves.
   bool wants_short_rows = false;         // Whether a sort, a scan or an update is slow unless it has many short rows.
+  bool wants_shallow_tiles = false;      // Whether a deep product is slow unless each unit has several tiles of it.
   bool compiles_buckets = false;         // Whether a free size of 1 gets kernels of its own in any case.
   int64_t row_alignment_bytes = 1;  // Rows that contractions read start on a multiple of this, where the plan is free.
 };

@@ -10,14 +10,15 @@ namespace {
 int64_t count_pieces(const Graph& graph, const Target& target, const Node& node) {
   const auto* contraction = node.as<Contraction>();
   if (!target.wants_short_rows || !contraction || contraction->spatial_rank() > 0) return 1;
-  // A warp works on one result of a thin product, and on a small tile of any other.
-  const int64_t results = example_count(graph, node.domain);
-  const int64_t warps = graph.sizes.example(node.domain[1]) <= 4 ? results * 8 : divide_up(results, 32);
+  const int64_t results = example_count(graph, node.domain), units = target.parallel_points / 32;
   const int64_t depth = graph.sizes.example(contraction->weights.shape.back());
-  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(target.parallel_points / warps, depth / 2048)));
+  // A unit takes a few results of a thin product, or a tile of 32 by 32 of any other.
+  if (graph.sizes.example(node.domain[1]) <= 4) return std::min(units * 4 / results, depth / 2048);
+  if (target.wants_shallow_tiles) return std::min(units * 4096 / results, depth / 768);
+  return std::min(units * 1024 / results, depth / 8192);
 }
 
-// The pieces of the depth become more groups, whose partial sums a reduction adds up.
+// The pieces of the depth become more groups, whose partial sums a second node adds up.
 void split(Graph& graph, Node node, int64_t pieces, std::vector<Node>& nodes) {
   Contraction contraction = *node.as<Contraction>();
   const Type type = contraction.result_type();
@@ -38,8 +39,21 @@ void split(Graph& graph, Node node, int64_t pieces, std::vector<Node>& nodes) {
 
   const Shape loops = joined(node.domain, {pieces});
   const Index at = axes_of(loops);
-  node.anchor =
-      Reduce{{loops, loads.finish(loads.load(partial, type, {at[0] * pieces + at[3], at[1], at[2]}))}, {Op::add}};
+  const auto part = [&](FormulaWriter& writer, Expr piece) {
+    return writer.load(partial, type, {at[0] * pieces + piece, at[1], at[2]});
+  };
+  if (pieces > 8) {
+    node.anchor = Reduce{{loops, loads.finish(part(loads, at[3]))}, {Op::add}};
+  } else {
+    // As a map, the sum can move into its reader.
+    node.anchor = Map{};
+    node.epilogue = rewritten(node.epilogue, [&](FormulaWriter& writer, const Instruction& step) {
+      std::optional<Scalar> sum;
+      for (int64_t piece = 0; step.op == Op::result && piece < pieces; ++piece)
+        sum = sum ? *sum + part(writer, piece) : part(writer, piece);
+      return sum;
+    });
+  }
   nodes.push_back(std::move(node));
 }
 
@@ -48,7 +62,8 @@ void split(Graph& graph, Node node, int64_t pieces, std::vector<Node>& nodes) {
 void split_products(Graph& graph, const Target& target) {
   std::vector<Node> nodes;
   for (Node& node : graph.nodes) {
-    const int64_t pieces = count_pieces(graph, target, node);
+    // Powers of two are likeliest to divide the depth.
+    const auto pieces = static_cast<int64_t>(std::bit_floor<uint64_t>(count_pieces(graph, target, node) * 4 / 3));
     pieces >= 4 ? split(graph, std::move(node), pieces, nodes) : nodes.push_back(std::move(node));
   }
   graph.nodes = std::move(nodes);

@@ -62,6 +62,7 @@ class OpenclDevice : public Device {
   Target target() const override {
     Target target = gpu::target_of(context_->limits().machine);
     target.has_f64 = context_->limits().has_f64;
+    target.wants_shallow_tiles = true;
     return target;
   }
 
