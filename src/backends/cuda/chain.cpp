@@ -90,14 +90,17 @@ void Chain::record() {
   executable_ = own(context_, executable, driver().cuGraphExecDestroy);
 }
 
+void Chain::update() {
+  for (; !changed_.empty(); changed_.pop_back()) {
+    std::vector<void*> addresses = addresses_of(calls_[changed_.back()].parameters);
+    const CUDA_KERNEL_NODE_PARAMS node = node_of(calls_[changed_.back()], addresses);
+    check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), nodes_[changed_.back()], &node), "update a graph");
+  }
+}
+
 void Chain::launch(CUstream stream) {
   if (executable_) {
-    for (; !changed_.empty(); changed_.pop_back()) {
-      std::vector<void*> addresses = addresses_of(calls_[changed_.back()].parameters);
-      const CUDA_KERNEL_NODE_PARAMS node = node_of(calls_[changed_.back()], addresses);
-      check(driver().cuGraphExecKernelNodeSetParams(executable_.get(), nodes_[changed_.back()], &node),
-            "update a graph");
-    }
+    update();
     check(driver().cuGraphLaunch(executable_.get(), stream), "launch a graph");
     return;
   }

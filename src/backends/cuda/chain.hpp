@@ -30,6 +30,8 @@ class Chain {
   bool become(std::vector<Call>& calls);
   // Building a graph takes as long as several runs, so a chain is launched call by call until this is asked for.
   void record();
+  // Brings the graph up to date. A launch that is under way keeps what it had.
+  void update();
   void launch(CUstream stream);
 
  private:

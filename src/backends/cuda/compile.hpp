@@ -31,7 +31,7 @@ std::vector<size_t> tune(Context& context, const Plan& plan, const Choices& choi
 // One step for each kernel.
 std::vector<LoadedStep> compile_steps(Context& context, Plan& plan, const CompileOptions& options);
 
-std::unique_ptr<Executable> make_executable(std::shared_ptr<Context> context, Plan& plan,
-                                            std::vector<LoadedStep> steps);
+std::unique_ptr<Executable> make_executable(std::shared_ptr<Context> context, Plan& plan, std::vector<LoadedStep> steps,
+                                            int threads);
 
 }  // namespace marquet::core::cuda

@@ -21,7 +21,7 @@ class CudaDevice : public Device {
   Target target() const override { return target_of(context_->hardware()); }
 
   std::unique_ptr<Executable> compile(Plan& plan, const CompileOptions& options) override {
-    return make_executable(context_, plan, compile_steps(*context_, plan, options));
+    return make_executable(context_, plan, compile_steps(*context_, plan, options), options.threads);
   }
 
   bool has_own_memory() const override { return true; }

@@ -15,10 +15,11 @@ namespace marquet::core::cuda {
   visit(cuMemAlloc) visit(cuMemFree) visit(cuMemHostAlloc) visit(cuMemFreeHost) \
   visit(cuMemcpyAsync) visit(cuMemsetD8Async) visit(cuPointerGetAttribute) \
   visit(cuStreamCreate) visit(cuStreamDestroy) visit(cuStreamSynchronize) \
+  visit(cuEventCreate) visit(cuEventDestroy) visit(cuEventRecord) visit(cuEventSynchronize) \
   visit(cuModuleLoadData) visit(cuModuleUnload) visit(cuModuleGetFunction) visit(cuFuncSetAttribute) \
   visit(cuLaunchKernelEx) visit(cuGraphCreate) visit(cuGraphDestroy) visit(cuGraphAddKernelNode) \
   visit(cuGraphAddDependencies_v2) visit(cuGraphInstantiateWithFlags) visit(cuGraphExecDestroy) \
-  visit(cuGraphExecKernelNodeSetParams) visit(cuGraphLaunch)
+  visit(cuGraphExecKernelNodeSetParams) visit(cuGraphLaunch) visit(cuGraphUpload)
 // clang-format on
 
 // The driver is opened at run time, so that one build starts on any machine.

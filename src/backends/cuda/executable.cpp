@@ -6,6 +6,7 @@
 
 #include "backends/cuda/chain.hpp"
 #include "backends/cuda/compile.hpp"
+#include "backends/cuda/ferry.hpp"
 #include "plan/arena.hpp"
 
 namespace marquet::core::cuda {
@@ -39,6 +40,7 @@ struct SizedChain {
 // What one run at a time needs for itself.
 struct Instance {
   Stream stream;
+  Ferry ferry;
   Memory status;  // Pinned, so that the host reads it without a copy.
   Scratch arena;
   Integers capacities;  // By buffer, as they were last placed in the arena.
@@ -47,6 +49,7 @@ struct Instance {
   std::vector<Memory> pinned;      // Likewise, for small host tensors that only one kernel uses.
   std::vector<void*> ports;
   std::list<SizedChain> chains;  // The latest first.
+  Integers last_symbols, expected_symbols;
 };
 
 // An input or output, and the parameters that take it.
@@ -58,8 +61,11 @@ struct Port {
 
 class CudaExecutable : public Executable {
  public:
-  CudaExecutable(std::shared_ptr<Context> context, Plan& plan, std::vector<LoadedStep> steps)
-      : context_(std::move(context)), steps_(std::move(steps)), is_serial_(Switches::from_environment().serial) {
+  CudaExecutable(std::shared_ptr<Context> context, Plan& plan, std::vector<LoadedStep> steps, int threads)
+      : context_(std::move(context)),
+        steps_(std::move(steps)),
+        threads_(threads),
+        is_serial_(Switches::from_environment().serial) {
     std::set<void*> counted;
     std::map<int, Port> ports;
     for (size_t number = 0; number < steps_.size(); ++number) {
@@ -112,11 +118,16 @@ class CudaExecutable : public Executable {
         chain.launch(stream);
       }
       for (size_t port = 0; port < ports_.size(); ++port) {
-        void* place = address_of(run, port).handle;
-        if (is_output(port) && instance->ports[port] != place && !is_pinned(*instance, port))
-          copy(place, instance->ports[port], bytes_of(run, port), stream);
+        const auto [place, on_device] = address_of(run, port);
+        if (!is_output(port) || instance->ports[port] == place || is_pinned(*instance, port)) continue;
+        if (on_device) {
+          enqueue_copy(place, instance->ports[port], bytes_of(run, port), stream);
+        } else {
+          instance->ferry.fetch(place, instance->ports[port], bytes_of(run, port), stream);
+        }
       }
-      check(driver().cuStreamSynchronize(stream), "run the kernels");
+      if (run.profile == nullptr) prepare_next_step(run.symbols, *instance);
+      instance->ferry.finish(stream);
     } catch (...) {
       driver().cuStreamSynchronize(stream);  // Commands may still refer to the caller's memory.
       throw;
@@ -147,19 +158,14 @@ class CudaExecutable : public Executable {
     return instance.ports[port] == instance.pinned[port].get();
   }
 
-  static void copy(void* to, const void* from, int64_t bytes, CUstream stream) {
-    if (bytes > 0)
-      check(driver().cuMemcpyAsync(to_device_pointer(to), to_device_pointer(from), bytes, stream), "copy a tensor");
-  }
-
   std::unique_ptr<Instance> take_instance() const {
     if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
       std::unique_ptr<Instance> instance = std::move(idle_.back());
       idle_.pop_back();
       return instance;
     }
-    auto instance =
-        std::make_unique<Instance>(Instance{context_->make_stream(), context_->allocate_pinned(sizeof(Fault))});
+    auto instance = std::make_unique<Instance>(
+        Instance{context_->make_stream(), Ferry(*context_, threads_), context_->allocate_pinned(sizeof(Fault))});
     *static_cast<Fault*>(instance->status.get()) = Fault::none;
     instance->stand_ins.resize(ports_.size());
     instance->pinned.resize(ports_.size());
@@ -184,18 +190,27 @@ class CudaExecutable : public Executable {
     }
     Scratch& stand_in = instance.stand_ins[port];
     stand_in.grow_to(*context_, bytes);
-    if (!is_output(port) || buffer_of(port).has_gaps) copy(stand_in.memory.get(), address.handle, bytes, stream);
+    if (is_output(port) && !buffer_of(port).has_gaps) return stand_in.memory.get();
+    if (address.on_device) {
+      enqueue_copy(stand_in.memory.get(), address.handle, bytes, stream);
+    } else {
+      instance.ferry.send(stand_in.memory.get(), address.handle, bytes, stream);
+    }
     return stand_in.memory.get();
   }
 
   // Free sizes are rounded up, so that buffers stay in place while they grow a little.
-  const Arena& arena_for(const Run& run, Instance& instance) const {
+  Integers capacities_for(std::span<const int64_t> symbols) const {
     Integers capacities;
     for (const Buffer& buffer : lifetimes_.buffers) {
-      const int64_t elements =
-          buffer.role == Buffer::temporary ? evaluate(buffer.elements, {.symbols = run.symbols}) : 0;
+      const int64_t elements = buffer.role == Buffer::temporary ? evaluate(buffer.elements, {.symbols = symbols}) : 0;
       capacities.push_back(buffer.elements.is_constant() ? elements : size_class(elements));
     }
+    return capacities;
+  }
+
+  const Arena& arena_for(std::span<const int64_t> symbols, Instance& instance) const {
+    Integers capacities = capacities_for(symbols);
     if (instance.capacities == capacities && instance.arena.memory) return instance.places;
     Plan sized = lifetimes_;
     for (size_t buffer = 0; buffer < capacities.size(); ++buffer) sized.buffers[buffer].elements = capacities[buffer];
@@ -205,9 +220,9 @@ class CudaExecutable : public Executable {
     return instance.places;
   }
 
-  std::vector<Call> calls_for(const Run& run, Instance& instance,
+  std::vector<Call> calls_for(std::span<const int64_t> symbols, Instance& instance,
                               const std::function<const void*(size_t step)>& status_of) const {
-    const Arena& arena = arena_for(run, instance);
+    const Arena& arena = arena_for(symbols, instance);
     std::vector<Call> calls;
     for (const LoadedStep& step : steps_) {
       size_t parameter = 0;
@@ -215,11 +230,11 @@ class CudaExecutable : public Executable {
         if (const Memory& constant = step.constants[parameter++]) return constant.get();
         return static_cast<char*>(instance.arena.memory.get()) + arena.offsets[buffer];
       };
-      Call& call = calls.emplace_back(
-          Call::of(step.launch, step.function.get(), address_of, status_of(calls.size()), run.symbols));
+      Call& call =
+          calls.emplace_back(Call::of(step.launch, step.function.get(), address_of, status_of(calls.size()), symbols));
       for (const auto& [variant, function] : step.variants) {
-        if (evaluate(variant.size, {.symbols = run.symbols}) <= variant.largest)
-          call.set_kernel(variant.launch, function.get(), run.symbols);
+        if (evaluate(variant.size, {.symbols = symbols}) <= variant.largest)
+          call.set_kernel(variant.launch, function.get(), symbols);
       }
     }
     for (size_t port = 0; port < ports_.size(); ++port) {
@@ -235,7 +250,7 @@ class CudaExecutable : public Executable {
     const auto known = std::ranges::find_if(
         chains, [&](const SizedChain& each) { return std::ranges::equal(each.symbols, run.symbols); });
     if (known == chains.end()) {
-      std::vector<Call> calls = calls_for(run, instance, [&](size_t) { return instance.status.get(); });
+      std::vector<Call> calls = calls_for(run.symbols, instance, [&](size_t) { return instance.status.get(); });
       if (!chains.empty() && chains.front().chain.become(calls)) {
         chains.front().symbols.assign(run.symbols.begin(), run.symbols.end());
         chains.front().chain.record();
@@ -256,11 +271,29 @@ class CudaExecutable : public Executable {
     return known->chain;
   }
 
+  // Sizes that have grown by one, as a decoder's do, will do so again. The graph is updated while the GPU is busy.
+  void prepare_next_step(std::span<const int64_t> symbols, Instance& instance) const {
+    if (std::ranges::equal(symbols, instance.last_symbols)) return;
+    const bool was_expected = std::ranges::equal(symbols, instance.expected_symbols);
+    Integers& next = instance.expected_symbols;
+    next.assign(symbols.begin(), symbols.end());
+    for (size_t symbol = 0; symbol < instance.last_symbols.size(); ++symbol)
+      next[symbol] += symbols[symbol] == instance.last_symbols[symbol] + 1 ? 1 : 0;
+    instance.last_symbols.assign(symbols.begin(), symbols.end());
+    // The arena is in use, so it must stay as it is.
+    if (!was_expected || capacities_for(next) != instance.capacities) return;
+    if (std::ranges::count(instance.chains, next, &SizedChain::symbols) > 0) return;
+    std::vector<Call> calls = calls_for(next, instance, [&](size_t) { return instance.status.get(); });
+    if (!instance.chains.front().chain.become(calls)) return;
+    instance.chains.front().symbols = next;
+    instance.chains.front().chain.update();
+  }
+
   // Launches overlap just as they do in any run. A kernel's time lasts until the next one can go ahead.
   void profile(const Run& run, Instance& instance, CUstream stream) const {
     const Timeline timeline(*context_, steps_.size());
-    const auto [starts, fault] =
-        timeline.measure(calls_for(run, instance, [&](size_t step) { return timeline.status_of(step); }), stream);
+    const auto [starts, fault] = timeline.measure(
+        calls_for(run.symbols, instance, [&](size_t step) { return timeline.status_of(step); }), stream);
     for (size_t step = 0; step < steps_.size(); ++step)
       run.profile->push_back({static_cast<int>(step), starts[step], starts[step + 1] - starts[step]});
     *static_cast<Fault*>(instance.status.get()) = fault;
@@ -268,6 +301,7 @@ class CudaExecutable : public Executable {
 
   std::shared_ptr<Context> context_;
   std::vector<LoadedStep> steps_;
+  int threads_;
   bool is_serial_;
   Plan lifetimes_;  // The buffers, and for each kernel the temporary ones that it uses.
   std::vector<Port> ports_;
@@ -277,9 +311,9 @@ class CudaExecutable : public Executable {
 
 }  // namespace
 
-std::unique_ptr<Executable> make_executable(std::shared_ptr<Context> context, Plan& plan,
-                                            std::vector<LoadedStep> steps) {
-  return std::make_unique<CudaExecutable>(std::move(context), plan, std::move(steps));
+std::unique_ptr<Executable> make_executable(std::shared_ptr<Context> context, Plan& plan, std::vector<LoadedStep> steps,
+                                            int threads) {
+  return std::make_unique<CudaExecutable>(std::move(context), plan, std::move(steps), threads);
 }
 
 }  // namespace marquet::core::cuda
