@@ -14,7 +14,7 @@ using gpu::KernelSource;
 // Shares out `count` rows of a slab. `point_of` gives the coordinates that lead each one.
 std::vector<Chunk> chunks_of(const Tile& tile, int64_t count, bool by_chunk, std::string_view start, Expr slab,
                              const std::function<Index(Expr row)>& point_of) {
-  const int slab_bytes = tile.tiling.slab_bytes, across = slab_bytes / chunk_bytes, threads = tile.footprint.threads;
+  const int slab_bytes = tile.tiling.slab_bytes, across = slab_bytes / chunk_bytes, threads = tile.threads;
   // Threads that take rows one each also share the chunks of a row, if there are threads to spare.
   const int together =
       by_chunk ? across : std::clamp<int>(threads / static_cast<int>(std::bit_ceil<uint64_t>(count)), 1, across);
@@ -34,13 +34,16 @@ std::vector<Chunk> chunks_of(const Tile& tile, int64_t count, bool by_chunk, std
   return chunks;
 }
 
+Expr slabs_of(const Product& product, const Tiling& tiling) {
+  return ceil_div(product.depth * product.elements.bytes(), tiling.slab_bytes);
+}
+
 // Declares what ring.cuh takes for a tile: `steps`, `weights` and `stage_operands`.
 void declare_operands(const Tile& tile) {
   KernelSource& source = tile.source;
   const Product& product = tile.product;
   const Tiling& tiling = tile.tiling;
-  const Expr slabs = ceil_div(product.depth * product.elements.bytes(), tiling.slab_bytes),
-             steps = ceil_div(slabs, tiling.split);
+  const Expr slabs = slabs_of(product, tiling), steps = ceil_div(slabs, tiling.split);
   const Expr first_slab = tile.rank * steps, step = source.variable("step", steps);
   // In rows of a slab.
   const Expr width = tile.footprint.packed_columns, tile_start = tile.column_tile * tiling.columns;
@@ -125,6 +128,48 @@ void write_many_tiles(KernelSource& source, const Product& product, const Tiling
   source.close();
 }
 
+// The loader gives up the registers that large tiles of sums need.
+void write_relay(KernelSource& source, const Product& product, const Tiling& tiling) {
+  const std::string count = source.text(Tile::count(product, tiling));
+  const int sums = tiling.row_blocks * tiling.columns / 2, registers = sums > 160 ? 232 : 216;
+  source.line("open_relay();");
+  source.open("if (__shfl_sync(~0u, THREAD, 0) >= multipliers)");
+  source.line("asm volatile(\"setmaxnreg.dec.sync.aligned.u32 {};\");", 504 - 2 * registers);
+  source.line("Cursor cursor(0);");
+  source.open(fmt::format("_Pragma(\"unroll 1\") for (idx turn = GROUP; turn < {}; turn += gridDim.x)", count));
+  Tile loaded(source, product, tiling, "", "turn");
+  loaded.threads = 128;
+  loaded.thread = source.define("loader", "THREAD % loaders", loaded.threads);
+  declare_operands(loaded);
+  source.line(
+      "if (turn == GROUP && loader == 0) prefetch_weights(weights, 0, reads_weights_once ? steps : min(steps, "
+      "stages));");
+  source.line("if (turn == GROUP) {{ AWAIT_INPUTS(); }}");
+  prefetch_for_epilogue(loaded);
+  source.line("load_tile<only_copies>(cursor, weights, steps, stage_operands);");
+  source.close();
+  source.line("asm volatile(\"cp.async.wait_all;\");");
+  source.line("meet_sharers();");
+  source.close();
+
+  source.open("else");
+  source.line("asm volatile(\"setmaxnreg.inc.sync.aligned.u32 {};\");", registers);
+  source.line("AWAIT_INPUTS();");
+  source.open(
+      fmt::format("_Pragma(\"unroll 1\") for (idx round = own_team(), turn = GROUP + round * gridDim.x; turn < {}; "
+                  "round += teams, turn += teams * gridDim.x)",
+                  count));
+  const Tile tile(source, product, tiling, "", "turn");
+  source.line("Sums sums;");
+  const std::function<void()> epilogue = start_epilogue(tile, sums <= 128);
+  source.line("multiply_tile(sums, round, {}, turn + gridDim.x >= {});", source.text(slabs_of(product, tiling)), count);
+  source.line("if (!({})) continue;", source.text(tile.exists));
+  epilogue();
+  source.close();
+  source.line("meet_sharers();");
+  source.close();
+}
+
 std::string definitions(KernelSource& source, const Product& product, const Tiling& tiling, const Hardware& hardware) {
   const Workload& workload = product.workload;
   const Footprint footprint(workload, tiling);
@@ -138,6 +183,7 @@ std::string definitions(KernelSource& source, const Product& product, const Tili
       {"slab_bytes", tiling.slab_bytes},
       {"stages", tiling.stages},
       {"split", tiling.split},
+      {"sharers", tiling.sharers},
       {"parts", workload.parts},
       {"taps", footprint.taps},
       {"line_slots", axes.size() == 1 ? 8 : footprint.patch.back() * axes[axes.size() - 2].stride},
@@ -175,18 +221,20 @@ std::string definitions(KernelSource& source, const Product& product, const Tili
 gpu::Launch write_contraction(KernelSource& source, const Product& product, const Tiling& tiling,
                               const Hardware& hardware) {
   const Footprint footprint(product.workload, tiling);
-  source.define("thread", "THREAD", footprint.threads);
-  (tiling.is_persistent ? write_many_tiles : write_one_tile)(source, product, tiling);
+  source.define("thread", tiling.has_loader ? "THREAD % threads" : "THREAD", footprint.threads);
+  (tiling.has_loader ? write_relay : tiling.is_persistent ? write_many_tiles : write_one_tile)(source, product, tiling);
 
   const int resident = occupancy(product.workload, tiling, hardware);
   const Expr count = Tile::count(product, tiling);
-  const std::string cluster = tiling.split > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", tiling.split) : "";
+  const int threads = tiling.has_loader ? 384 : footprint.threads, together = tiling.split * tiling.sharers;
+  const std::string cluster = together > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", together) : "";
   gpu::Launch launch = source.launch(
       fmt::format("{}{}{}{}{}\nextern \"C\" __global__ void {}__launch_bounds__({}, {}) {}({}) {{\n{}}}\n",
                   product.elements.tiles_source(), definitions(source, product, tiling, hardware),
-                  embedded::products_cuh, embedded::ring_cuh, embedded::sums_cuh, cluster, footprint.threads, resident,
+                  embedded::products_cuh, embedded::ring_cuh,
+                  tiling.has_loader ? embedded::relay_cuh : embedded::sums_cuh, cluster, threads, resident,
                   gpu::entry_point, source.parameters(), source.take_lines()),
-      {tiling.is_persistent ? min(count, int64_t{resident} * hardware.units) : count}, footprint.threads);
+      {tiling.is_persistent ? min(count, int64_t{resident} * hardware.units / together * together) : count}, threads);
   // Persistent blocks take enough memory that no multiprocessor gets more than its share of them.
   launch.dynamic_shared_bytes =
       std::max(footprint.shared_bytes, tiling.is_persistent ? hardware.shared_bytes / (resident + 1) : 0);

@@ -118,7 +118,7 @@ void prefetch_for_epilogue(const Tile& tile) {
       continue;
     const Expr line = line_bytes / static_cast<int64_t>(size_of(source.buffer(load.source).type));
     const Expr lines = ceil_div(tile.tiling.columns, line), all = lines * tile.footprint.owned_rows;
-    for (int64_t first = 0; first < all.constant(); first += tile.footprint.threads) {
+    for (int64_t first = 0; first < all.constant(); first += tile.threads) {
       const Expr number = tile.thread + first;
       const Index point = tile.point_at(tile.rank * tile.footprint.owned_rows + number / lines, number % lines * line);
       source.line("if ({}) prefetch(a{} + ({}));",

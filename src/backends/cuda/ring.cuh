@@ -10,6 +10,19 @@ constexpr i64 piece_pitch = (i64)piece_bytes / columns * packed_columns;
 // There is one barrier for the weights of each stage, and then one for the sums from a cluster.
 FUNCTION u32 barrier_address(int number) { return shared_address(barriers_start + 8 * number); }
 
+FUNCTION u32 address_in_block(u32 address, u32 block) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+  return address;
+}
+
+FUNCTION void make_barrier(int barrier, u32 arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier_address(barrier)), "r"(arrivals) : "memory");
+}
+
+FUNCTION void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 FUNCTION void expect_bytes(int barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier_address(barrier)), "r"(bytes)
                : "memory");
@@ -33,6 +46,22 @@ FUNCTION u64 weights_policy() {
   }
   return policy;
 }
+
+FUNCTION void copy_weights(u32 to, const u8* from, u32 bytes, int barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(barrier_address(barrier)), "l"(weights_policy())
+      : "memory");
+}
+
+// Brings pieces of the weights as far as the cache.
+FUNCTION void prefetch_weights(const u8* weights, int first, int end) {
+  _Pragma("unroll 1") for (int piece = first; piece < end; ++piece) {
+    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(weights + piece * piece_pitch),
+                 "r"(piece_bytes), "l"(weights_policy()));
+  }
+}
 #endif
 
 // stage_operands(step, offset) puts a step's patch, and weights that are not packed, into the stage at `offset`.
@@ -43,10 +72,8 @@ struct Ring {
   __device__ __forceinline__ explicit Ring(int rank) {
 #if HOPPER
     if (THREAD != 0) return;
-    UNROLL for (int barrier = 0; barrier <= stages; ++barrier) {
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier_address(barrier)) : "memory");
-    }
-    asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+    UNROLL for (int barrier = 0; barrier <= stages; ++barrier) make_barrier(barrier, 1);
+    publish_barriers();
     if (split > 1) expect_bytes(stages, split * min(owned_rows, tile_rows - rank * owned_rows) * columns * 4);
 #endif
   }
@@ -61,11 +88,7 @@ struct Ring {
       const u8* from = weights + (step * pieces + piece) * piece_pitch;
       const u32 to = stage * stage_bytes + weights_start + piece * piece_bytes;
 #if HOPPER
-      asm volatile(
-          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], "
-          "%4;" ::"r"(shared_address(to)),
-          "l"(from), "r"(piece_bytes), "r"(barrier_address(stage)), "l"(weights_policy())
-          : "memory");
+      copy_weights(to, from, piece_bytes, stage);
 #else
       for (int byte = THREAD * 16; byte < piece_bytes; byte += threads * 16) copy_chunk(to + byte, from + byte, 16);
 #endif
@@ -80,12 +103,7 @@ struct Ring {
       if (has_packed_weights && !is_held && step < steps) fetch_weights(weights, step, step);
     }
 #if HOPPER
-    // The weights that do not fit yet can at least come as far as the cache.
-    _Pragma("unroll 1") for (int piece = stages * pieces; reads_weights_once && THREAD == 0 && piece < steps * pieces;
-                             ++piece) {
-      asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(weights + piece * piece_pitch),
-                   "r"(piece_bytes), "l"(weights_policy()));
-    }
+    if (reads_weights_once && THREAD == 0) prefetch_weights(weights, stages * pieces, steps * pieces);
     if (split > 1) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 #endif
   }

@@ -2,7 +2,7 @@
 # generated, but the back end finds no devices and says why.
 set(folder ${CMAKE_CURRENT_LIST_DIR})
 marquet_embed(cuda_templates ${folder}/launch.cuh ${folder}/tiles.cuh ${folder}/products.cuh ${folder}/ring.cuh
-              ${folder}/sums.cuh ${folder}/attention.cuh)
+              ${folder}/relay.cuh ${folder}/sums.cuh ${folder}/attention.cuh)
 marquet_optimize(${folder}/packing.cpp)
 
 if(Python_EXECUTABLE)

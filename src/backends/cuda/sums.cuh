@@ -12,9 +12,8 @@ FUNCTION void send_sums(u32 place, int owner, uint4 four) {
   if (split == 1) shared_at<uint4>(place) = four;
 #if HOPPER
   if (split == 1) return;
-  u32 remote_place, remote_barrier;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote_place) : "r"(shared_address(place)), "r"(owner));
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote_barrier) : "r"(barrier_address(stages)), "r"(owner));
+  const u32 remote_place = address_in_block(shared_address(place), owner);
+  const u32 remote_barrier = address_in_block(barrier_address(stages), owner);
   asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
                    remote_place),
                "r"(four.x), "r"(four.y), "r"(four.z), "r"(four.w), "r"(remote_barrier)

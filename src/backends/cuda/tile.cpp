@@ -20,7 +20,8 @@ Tile::Tile(gpu::KernelSource& source, const Product& product, const Tiling& tili
       product(product),
       tiling(tiling),
       footprint(product.workload, tiling),
-      thread(source.variable("thread", footprint.threads)) {
+      threads(footprint.threads),
+      thread(source.variable("thread", threads)) {
   const auto define = [&](std::string_view name, Expr value, Expr extent) {
     return source.define(fmt::format("{}{}", prefix, name), source.text(value), extent);
   };
@@ -28,20 +29,24 @@ Tile::Tile(gpu::KernelSource& source, const Product& product, const Tiling& tili
   const Expr row_tiles = core::product(counts), column_tiles = ceil_div(product.domain.back(), tiling.columns);
   // Blocks that run together share the larger operand.
   const bool rows_first = source.estimate(core::product(product.rows)) < product.workload.columns;
-  const Shape grid{product.domain[0], rows_first ? column_tiles : row_tiles, rows_first ? row_tiles : column_tiles,
-                   tiling.split};
+  const Expr row_sets = ceil_div(row_tiles, tiling.sharers);
+  const Shape grid{product.domain[0], rows_first ? column_tiles : row_sets, rows_first ? row_sets : column_tiles,
+                   tiling.sharers, tiling.split};
   const Index place = unflatten(source.define(prefix + "number", number, core::product(grid)), grid);
   group = define("group", place[0], grid[0]);
   column_tile = define("column_tile", place[rows_first ? 1 : 2], column_tiles);
-  rank = define("rank", place[3], tiling.split);
-  const Index tiles = unflatten(place[rows_first ? 2 : 1], counts);
+  rank = define("rank", place[4], tiling.split);
+  const Expr row_tile = place[rows_first ? 2 : 1] * tiling.sharers + place[3];
+  exists = gpu::guards_of({row_tile}, {row_tiles});
+  const Index tiles =
+      unflatten(exists.empty() ? row_tile : define("row_tile", min(row_tile, row_tiles - 1), row_tiles), counts);
   for (size_t axis = 0; axis < tiles.size(); ++axis) {
     origin.push_back(define(fmt::format("tile_{}", axis), tiles[axis], counts[axis]) * tiling.tile[axis]);
   }
 }
 
 Expr Tile::count(const Product& product, const Tiling& tiling) {
-  return product.domain[0] * core::product(tiles_along(product, tiling)) *
+  return product.domain[0] * ceil_div(core::product(tiles_along(product, tiling)), tiling.sharers) * tiling.sharers *
          ceil_div(product.domain.back(), tiling.columns) * tiling.split;
 }
 

@@ -10,7 +10,7 @@ struct Tile {
   Tile(gpu::KernelSource& source, const Product& product, const Tiling& tiling, const std::string& prefix,
        std::string_view number);
 
-  // Tiles along the rows and columns of all groups, times the blocks that share each.
+  // Tiles along the rows and columns of all groups, times the blocks that share each, and in whole clusters.
   static Expr count(const Product& product, const Tiling& tiling);
   // Blocks of 64 rows along each axis of a tile.
   static Shape blocks_along(const Tiling& tiling);
@@ -21,7 +21,9 @@ struct Tile {
   const Product& product;
   const Tiling& tiling;
   Footprint footprint;
+  int threads;  // Those that do the part being written, of which `thread` is one.
   Expr thread, group, column_tile, rank;
+  Guards exists;  // The last sharers may have no rows of their own, and then repeat another's.
   Index origin;
 };
 

@@ -69,6 +69,40 @@ void add_with_stages(std::vector<Tiling>& found, const Workload& workload, Tilin
   }
 }
 
+// A loader suits operands that are only copied, and work that fills the GPU.
+void add_with_loader(std::vector<Tiling>& found, const Workload& workload, Tiling tiling, const Hardware& hardware) {
+  if (!hardware.is_hopper() || workload.parts > 1 || !workload.has_packed_weights || workload.staging_work > 16) return;
+  tiling.split = 1;
+  tiling.is_persistent = tiling.has_loader = true;
+  tiling.stages = most_stages;
+  while (Footprint(workload, tiling).shared_bytes > hardware.shared_bytes) {
+    if (--tiling.stages < 3) return;
+  }
+  const Footprint footprint(workload, tiling);
+  if (footprint.shares_sums || footprint.blocks * 2 < hardware.units || sum_registers(workload, tiling) < 48) return;
+  found.push_back(tiling);
+  if (row_tiles(workload, tiling.tile) > 1) found.emplace_back(tiling).sharers = 2;
+}
+
+double estimated_cycles_with_loader(const Workload& workload, const Tiling& tiling, const Hardware& hardware) {
+  const Footprint footprint(workload, tiling);
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double rows = real(element_count(tiling.tile)), columns = tiling.columns;
+  const double products = real(footprint.taps) * tiling.slab_bytes / 32 * rows / block_rows;
+  const double patch = real(footprint.patch_slots * tiling.slab_bytes), weights = real(footprint.weights_bytes);
+  const double multiplying =
+      std::max(products * columns * 0.43, 0.8 * (products * (16 + columns / 4) + (patch + weights) / 128));
+  const double loading = (patch * (0.55 + 0.45 * 128 / tiling.slab_bytes) + weights / std::sqrt(tiling.sharers)) / 52;
+  const double products_time = real(footprint.steps) * (std::max(multiplying, loading) + 20);
+  const double finishing = rows * columns * workload.epilogue_work * 0.012 * 2 / tiling.warpgroups + 300;
+  const double rounds = real(divide_up(footprint.blocks, hardware.units));
+  const double period =
+      tiling.warpgroups == 2 ? products_time + finishing : std::max(products_time, (products_time + finishing) / 2);
+  const double uncached = workload.moved_bytes > 30'000'000 ? real(workload.moved_bytes) / 1500 : 0;
+  const double busy = 2000 + (rounds - 1) * period + products_time + finishing;
+  return std::max(busy, uncached) + 0.18 * std::min(busy, uncached);
+}
+
 }  // namespace
 
 Footprint::Footprint(const Workload& workload, const Tiling& tiling) : patch(patch_of(workload, tiling.tile)), taps(1) {
@@ -81,7 +115,7 @@ Footprint::Footprint(const Workload& workload, const Tiling& tiling) : patch(pat
   steps = divide_up(slabs, tiling.split);
   blocks =
       workload.groups * row_tiles(workload, tiling.tile) * divide_up(workload.columns, tiling.columns) * tiling.split;
-  reuses_stages = !workload.depth_is_fixed || steps > tiling.stages;
+  reuses_stages = tiling.has_loader || !workload.depth_is_fixed || steps > tiling.stages;
   threads = 128 * tiling.warpgroups;
   owned_rows = static_cast<int>(round_up(divide_up(element_count(tiling.tile), tiling.split), 8));
   shares_sums = tiling.split > 1 || workload.store_lanes < 4;
@@ -94,7 +128,7 @@ Footprint::Footprint(const Workload& workload, const Tiling& tiling) : patch(pat
   sums_start = tiling.split > 1 ? all_stages : 0;
   barriers_start =
       std::max(all_stages, shares_sums ? sums_start + int64_t{4} * tiling.split * owned_rows * tiling.columns : 0);
-  shared_bytes = barriers_start + int64_t{8} * (tiling.stages + 1);
+  shared_bytes = barriers_start + int64_t{8} * (tiling.has_loader ? 2 * tiling.stages : tiling.stages + 1);
 }
 
 Integers block_shape(size_t axes) {
@@ -105,6 +139,7 @@ Integers block_shape(size_t axes) {
 }
 
 int occupancy(const Workload& workload, const Tiling& tiling, const Hardware& hardware) {
+  if (tiling.has_loader) return 1;
   const Footprint footprint(workload, tiling);
   const int64_t by_memory = (hardware.shared_bytes + kilobyte) / (footprint.shared_bytes + kilobyte);
   const int64_t by_registers = 65536 / (footprint.threads * std::max(96, sum_registers(workload, tiling) + 64));
@@ -114,6 +149,7 @@ int occupancy(const Workload& workload, const Tiling& tiling, const Hardware& ha
 // The factors are fitted to the times of 4,000 kernels on an H100, where the first choice is 6% from the best in the
 // mean.
 double estimated_cycles(const Workload& workload, const Tiling& tiling, const Hardware& hardware) {
+  if (tiling.has_loader) return estimated_cycles_with_loader(workload, tiling, hardware);
   const Footprint footprint(workload, tiling);
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double steps = real(footprint.steps), columns = tiling.columns, rows = real(element_count(tiling.tile));
@@ -157,15 +193,17 @@ std::vector<Tiling> tilings(const Workload& workload, const Hardware& hardware) 
       continue;
     for (const int columns : {16, 32, 48, 64, 80, 96, 128, 160, 192, 256}) {
       tiling.columns = columns;
-      if (is_wasteful(workload.columns, columns, 16) || sum_registers(workload, tiling) > 96 + 32 * workload.parts)
-        continue;
+      const int sums = sum_registers(workload, tiling);
+      if (is_wasteful(workload.columns, columns, 16) || sums > 192) continue;
       for (const int slab_bytes : {128, 64, 32}) {
         tiling.slab_bytes = slab_bytes;
         if (is_wasteful(workload.depth_bytes, slab_bytes, 32)) continue;
         for (const int split : {1, 2, 3, 4, 8}) {
           tiling.split = split;
-          if (split == 1 || splits) add_with_stages(found, workload, tiling, hardware);
+          if ((split == 1 || splits) && sums <= 96 + 32 * workload.parts)
+            add_with_stages(found, workload, tiling, hardware);
         }
+        add_with_loader(found, workload, tiling, hardware);
         // One width keeps the packing the same for all numbers of rows.
         if (!workload.rows_are_fixed && workload.axes.size() == 1) break;
       }
@@ -180,7 +218,10 @@ std::string describe(const Workload& workload, const Tiling& tiling) {
   const Footprint footprint(workload, tiling);
   return fmt::format("{} rows by {} columns, {} threads, {} taps, {} steps of {} bytes in {} stages, split {}{}", rows,
                      tiling.columns, footprint.threads, footprint.taps, footprint.steps, tiling.slab_bytes,
-                     tiling.stages, tiling.split, tiling.is_persistent ? ", persistent" : "");
+                     tiling.stages, tiling.split,
+                     tiling.has_loader      ? fmt::format(", a loader for {}", tiling.sharers)
+                     : tiling.is_persistent ? ", persistent"
+                                            : "");
 }
 
 }  // namespace marquet::core::cuda

@@ -35,6 +35,9 @@ struct Tiling {
   int warpgroups, row_blocks, columns, slab_bytes, stages;
   int split;           // Thread blocks in a cluster that share the depth.
   bool is_persistent;  // Whether a thread block takes many tiles.
+  // Whether it also has a warpgroup that only loads, as relay.cuh describes, and how many such blocks share weights.
+  bool has_loader = false;
+  int sharers = 1;
 
   bool operator==(const Tiling&) const = default;
 };
