@@ -58,7 +58,8 @@ void lower_precision(Graph& graph, const Target& target, Type precision) {
     // Narrowness spreads from products to what is computed from them, and so never reaches a mask.
     const bool inherits = !holds_sums(graph, node) &&
                           std::ranges::any_of(node.reads(), [&](int value) { return graph.values[value].narrowed; });
-    if (multiplies || inherits) std::ranges::for_each(node.writes(), narrow);
+    const bool multiplies_codes = contraction && contraction->result_type() == i32;
+    if (multiplies || multiplies_codes || inherits) std::ranges::for_each(node.writes(), narrow);
   }
 }
 

@@ -70,7 +70,9 @@ class Planner {
       return Layout::of(value.shape, value.arrangement.value_or(Arrangement{}));
     const auto [axis, multiplied] = innermost_[number];
     const int64_t alignment = std::max<int64_t>(1, target_.row_alignment_bytes / static_cast<int64_t>(size_of(type)));
-    return Layout::with_innermost(value.shape, axis, multiplied && value.shape[axis] != 1 ? alignment : 1);
+    // Rows as short as a pixel's colours would be mostly padding.
+    const bool is_short = value.shape[axis].is_constant() && 2 * value.shape[axis].constant() <= alignment;
+    return Layout::with_innermost(value.shape, axis, multiplied && !is_short ? alignment : 1);
   }
 
   const Placement& placement_of(int number) {

@@ -62,7 +62,9 @@ NETWORKS = {
     "odd layers": layers(33, 77, 130),
     "batched product": batched_product(),
     "attention": attention(5, 197, 150, 64),
-    "decoding": attention(2, 1, 700, 40),
+    "wide heads": attention(3, 70, 300, 120),
+    "narrow heads": attention(40, 130, 49, 24),
+    "decoding": attention(2, 3, 700, 40),
 }
 
 
@@ -93,15 +95,39 @@ def test_overlapped_launches_give_the_bits_of_serial_ones(device, name, monkeypa
 
 @pytest.mark.parametrize("candidate", range(8))
 @pytest.mark.parametrize("precision", ["model", "fp16"])
-def test_many_tiles_in_each_block(device, precision, candidate, monkeypatch):
+@pytest.mark.parametrize("width", [520, 515])
+def test_many_tiles_in_each_block(device, width, precision, candidate, monkeypatch):
     monkeypatch.setenv("MARQUET_CUDA", f"candidate={candidate}")
-    x, first, second = normal(20100, 520), normal(520, 768), normal(768, 520)
+    x, first, second = normal(20000, width), normal(width, 768), normal(768, width)
     b = marquet.Builder()
     given = b.input("x", "float32", x.shape)
     b.output("result", b.relu(given @ b.constant(first)) @ b.constant(second) + given)
     found = marquet.load(b, device=device, precision=precision).run({"x": x})["result"]
     expected = np.maximum(x.astype(np.float64) @ first, 0) @ second + x
     assert np.linalg.norm(found - expected) <= TOLERANCES[precision] * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("candidate", range(4))
+def test_a_loader_stages_patches_with_borders(device, candidate, monkeypatch):
+    monkeypatch.setenv("MARQUET_CUDA", f"candidate={candidate}")
+    build, inputs = convolutions([9, 64, 70, 61], 128, [3, 3], pads=[1, 1, 1, 1])
+    b = marquet.Builder()
+    b.output("result", b.conv(build(b), normal(8, 136, 1, 1)))
+    found = marquet.load(b, device=device, precision="fp16").run(inputs)["result"]
+    expected = marquet.load(b, device="cpu").run(inputs)["result"]
+    assert np.linalg.norm(found - expected) <= TOLERANCES["fp16"] * np.linalg.norm(expected)
+
+
+def test_host_tensors_of_all_sizes_cross_whole(device):
+    b = marquet.Builder()
+    x, y = b.input("x", "int32", ["n"]), b.input("y", "int32", ["n"])
+    b.output("sum", x + y)
+    b.output("difference", x - y)
+    model = marquet.load(b, device=device)
+    for count in [5, 9001, 300_007, 19_000_003, 70_001]:
+        x = np.arange(count, dtype=np.int32)
+        found = model.run({"x": x, "y": 3 * x})
+        assert np.array_equal(found["sum"], 4 * x) and np.array_equal(found["difference"], -2 * x)
 
 
 @pytest.mark.parametrize("switches", ["candidate=0", "portable"])

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <embedded/cuda_templates.hpp>
+#include <numeric>
 
 #include "backends/cuda/elements.hpp"
 #include "backends/cuda/staging.hpp"
@@ -14,12 +15,17 @@ constexpr int64_t largest_table = 1 << 22;
 // The constants of attention.cuh.
 struct Sharing {
   int64_t query_warps, key_warps, warp_keys;
-  int64_t value_columns, key_pitch, value_pitch, stages;
+  int64_t value_columns, key_bytes, value_bytes, stages;
+  bool by_warpgroup;
 
   int64_t threads() const { return 32 * query_warps * key_warps; }
   int64_t step_keys() const { return key_warps * warp_keys; }
-  int64_t queries_bytes() const { return 16 * query_warps * key_pitch; }
-  int64_t stage_bytes() const { return step_keys() * (key_pitch + value_pitch); }
+  int64_t pitch(int64_t row_bytes) const { return by_warpgroup ? row_bytes : row_bytes + 16; }
+  int64_t queries_bytes() const { return 16 * query_warps * pitch(key_bytes); }
+  int64_t values_start() const { return round_up(step_keys() * pitch(key_bytes), by_warpgroup ? 1024 : 1); }
+  int64_t stage_bytes() const {
+    return round_up(values_start() + step_keys() * pitch(value_bytes), by_warpgroup ? 1024 : 1);
+  }
   int64_t shared_bytes() const {
     return std::max(queries_bytes() + stages * stage_bytes(), threads() / 2 * (value_columns + 8) * 4);
   }
@@ -33,7 +39,8 @@ double estimated_cycles(const Sharing& sharing, int64_t parts, int64_t blocks, i
                 registers = 64 + sharing.warp_keys + sharing.value_columns / 2;
   const int64_t resident =
       std::min(hardware.shared_bytes / sharing.shared_bytes(), 65536 / (sharing.threads() * registers));
-  const int64_t step_work = 150 + sharing.warp_keys * (sharing.key_pitch + sharing.value_pitch) * parts * parts / 16;
+  const int64_t step_work = 150 + sharing.warp_keys * (sharing.key_bytes + sharing.value_bytes + 32) * parts * parts /
+                                      (sharing.by_warpgroup ? 32 : 16);
   const int64_t warp_work = steps * step_work + 50 * sharing.key_warps, loading = steps * sharing.stage_bytes() / 40;
   const int64_t busy = std::max(loading, warp_work * sharing.threads() / 210);
   const double waves =
@@ -43,16 +50,25 @@ double estimated_cycles(const Sharing& sharing, int64_t parts, int64_t blocks, i
          waves * static_cast<double>(warp_work + 600 * steps + loading) / 2;
 }
 
-// Rows of `pitch` bytes, less the padding. `point_of` gives the operand's point for an element of a row.
-std::vector<Chunk> chunks_of(gpu::KernelSource& source, const Sharing& sharing, int lanes, int64_t rows, int64_t pitch,
-                             std::string_view start, const std::function<Index(Expr row, Expr element)>& point_of) {
-  const int64_t across = pitch / 16 - 1;
+// Warpgroups take a matrix in swizzled panels of this width.
+int64_t panel_bytes(int64_t row_bytes) { return std::gcd(row_bytes, 128); }
+
+// `point_of` gives the operand's point for an element of a row.
+std::vector<Chunk> chunks_of(gpu::KernelSource& source, const Sharing& sharing, int lanes, int64_t rows,
+                             int64_t row_bytes, std::string_view start,
+                             const std::function<Index(Expr row, Expr element)>& point_of) {
+  const int64_t across = row_bytes / 16, width = panel_bytes(row_bytes);
   std::vector<Chunk> chunks;
   for (int64_t first = 0; first < rows * across; first += sharing.threads()) {
     const Expr number = source.variable("thread", sharing.threads()) + first, row = number / across,
                chunk = number % across;
-    chunks.push_back(
-        {{}, fmt::format("{} + {}", start, source.text(row * pitch + chunk * 16)), gpu::guards_of({row}, {rows})});
+    const Expr in_panels = (chunk / (width / 16) * rows + row) * width + chunk % (width / 16) * 16;
+    // Whole turns of the pattern stay outside it, so that a thread's places differ by constants.
+    const int64_t turns = in_panels.constant() / 1024 * 1024;
+    const std::string place = sharing.by_warpgroup
+                                  ? fmt::format("swizzled({}, {}) + {}", source.text(in_panels - turns), width, turns)
+                                  : source.text(row * sharing.pitch(row_bytes) + chunk * 16);
+    chunks.push_back({{}, fmt::format("{} + {}", start, place), gpu::guards_of({row}, {rows})});
     for (int lane = 0; lane < lanes; ++lane) chunks.back().lanes.push_back(point_of(row, chunk * lanes + lane));
   }
   return chunks;
@@ -64,13 +80,17 @@ std::string definitions(const Attention& attention, const Elements& elements, co
                                                             {"key_warps", sharing.key_warps},
                                                             {"warp_keys", sharing.warp_keys},
                                                             {"value_columns", sharing.value_columns},
-                                                            {"key_pitch", sharing.key_pitch},
-                                                            {"value_pitch", sharing.value_pitch},
-                                                            {"values_start", sharing.step_keys() * sharing.key_pitch},
+                                                            {"key_bytes", sharing.key_bytes},
+                                                            {"key_panel", panel_bytes(sharing.key_bytes)},
+                                                            {"value_bytes", sharing.value_bytes},
+                                                            {"value_panel", panel_bytes(sharing.value_bytes)},
+                                                            {"values_start", sharing.values_start()},
                                                             {"zeroes_undefined_rows", attention.zero_undefined_rows}};
   std::string text = fmt::format("#define CHUNK_OF {}\n", chunk_function(elements.input));
   for (const auto& [name, value] : constants) text += fmt::format("constexpr int {} = {};\n", name, value);
-  return text;
+  if (!sharing.by_warpgroup) return text;
+  return text + elements.warpgroup_product("multiply_by_keys", sharing.warp_keys) +
+         elements.warpgroup_product("multiply_by_values", panel_bytes(sharing.value_bytes) / 2, true);
 }
 
 void write_epilogue(gpu::KernelSource& source, const Sharing& sharing, Expr group, Expr first_query) {
@@ -95,20 +115,21 @@ gpu::Launch write_attention(gpu::KernelSource& source, const Elements& elements,
       source.define("tile", fmt::format("modulo(GROUP, {})", source.text(tiles)), tiles) * 16 * sharing.query_warps;
   const Expr step = source.variable("step", steps), first_key = step * sharing.step_keys();
 
-  const auto stage = [&](const Operand& operand, int64_t rows, int64_t pitch, std::string_view start,
+  const auto stage = [&](const Operand& operand, int64_t rows, int64_t row_bytes, std::string_view start,
                          const auto& point_of) {
-    return start_staging(source, operand, chunks_of(source, sharing, elements.lanes(), rows, pitch, start, point_of),
-                         elements.input, step);
+    return start_staging(source, operand,
+                         chunks_of(source, sharing, elements.lanes(), rows, row_bytes, start, point_of), elements.input,
+                         step);
   };
   const auto stage_queries =
-      stage(attention.query, 16 * sharing.query_warps, sharing.key_pitch, "0", [&](Expr row, Expr element) {
+      stage(attention.query, 16 * sharing.query_warps, sharing.key_bytes, "0", [&](Expr row, Expr element) {
         return Index{group, first_query + row, element};
       });
   const auto stage_keys =
-      stage(attention.key, sharing.step_keys(), sharing.key_pitch, "stage", [&](Expr row, Expr element) {
+      stage(attention.key, sharing.step_keys(), sharing.key_bytes, "stage", [&](Expr row, Expr element) {
         return Index{group, first_key + row, element};
       });
-  const auto stage_values = stage(attention.value, sharing.step_keys(), sharing.value_pitch, "stage + values_start",
+  const auto stage_values = stage(attention.value, sharing.step_keys(), sharing.value_bytes, "stage + values_start",
                                   [&](Expr row, Expr element) {
                                     return Index{group, element, first_key + row};
                                   });
@@ -132,9 +153,11 @@ gpu::Launch write_attention(gpu::KernelSource& source, const Elements& elements,
     points.push_back({group, first_query + warp % sharing.query_warps * 16 + lane / 4 + n / 2 % 2 * 8,
                       first_key + warp / sharing.query_warps * sharing.warp_keys + n / 4 * 8 + lane % 4 * 2 + n % 2});
   }
-  const auto finish_scores = source.start_read(attention.score, points, gpu::in_array("scores"),
-                                               {.outside = {"negative_infinity()"}}, gpu::in_array("products"));
+  const auto finish_scores =
+      source.start_read(attention.score, points, gpu::in_array("scores"),
+                        {.outside = {"negative_infinity()"}, .first_bounded_axis = 2}, gpu::in_array("products"));
   source.line("await_copy_groups<0>();");
+  source.line("publish_stores();");
   source.line("BARRIER();");
   source.line("if (step + 1 < {}) stage_step(step + 1, stage_of(step + 1));", source.text(steps));
   source.line("f32 products[lane_scores] = {{}}, scores[lane_scores];");
@@ -147,13 +170,13 @@ gpu::Launch write_attention(gpu::KernelSource& source, const Elements& elements,
   write_epilogue(source, sharing, group, first_query);
 
   gpu::Launch launch =
-      source.launch(fmt::format("{}{}{}\nKERNEL({}) {}({}) {{\n{}}}\n", elements.tiles_source(),
+      source.launch(fmt::format("{}{}{}\nKERNEL({}) {}({}) {{\n{}}}\n", elements.tiles_source(sharing.by_warpgroup),
                                 definitions(attention, elements, sharing), embedded::attention_cuh, sharing.threads(),
                                 gpu::entry_point, source.parameters(), source.take_lines()),
                     {domain[0] * tiles}, static_cast<int>(sharing.threads()));
   launch.dynamic_shared_bytes = sharing.shared_bytes();
-  launch.schedule = fmt::format("tensor cores, {} queries by {} times {} keys", 16 * sharing.query_warps,
-                                sharing.key_warps, sharing.warp_keys);
+  launch.schedule = fmt::format("tensor cores, {} queries by {} times {} keys{}", 16 * sharing.query_warps,
+                                sharing.key_warps, sharing.warp_keys, sharing.by_warpgroup ? ", by warpgroups" : "");
   return launch;
 }
 
@@ -208,24 +231,27 @@ std::vector<Candidate> attention_candidates(Plan& plan, const Kernel& kernel, co
   const int64_t warps_of_queries = divide_up(looked_at.estimate(kernel.node.domain[1]), 16);
 
   std::vector<std::pair<double, Sharing>> ways;
-  for (const auto& [most_query_warps, key_warps] : {std::pair{8, 1}, {4, 1}, {4, 2}, {2, 2}, {2, 4}, {1, 4}, {1, 8}}) {
-    for (const int most_warp_keys : {112, 64, 32}) {
-      const int64_t tiles = divide_up(warps_of_queries, most_query_warps),
-                    steps = divide_up(keys, key_warps * most_warp_keys);
-      Sharing sharing{.query_warps = divide_up(warps_of_queries, tiles),
-                      .key_warps = key_warps,
-                      .warp_keys = divide_up(keys, steps * key_warps * 16) * 16,
-                      .value_columns = divide_up(width.constant(), 16) * 16,
-                      .key_pitch = divide_up(depth.constant() * elements->bytes(), 32) * 32 + 16,
-                      .stages = steps > 1 || !attention.key.shape[1].is_constant() ? 2 : 1};
-      sharing.value_pitch = sharing.value_columns * elements->bytes() + 16;
-      if (sharing.shared_bytes() > hardware.shared_bytes ||
-          (sharing.warp_keys + sharing.value_columns) * elements->parts() > 260 ||
-          std::ranges::count(ways, sharing, &std::pair<double, Sharing>::second) > 0) {
-        continue;
-      }
+  const auto add = [&](int most_query_warps, int key_warps, int most_warp_keys, bool by_warpgroup) {
+    const int64_t tiles = divide_up(warps_of_queries, most_query_warps),
+                  steps = divide_up(keys, key_warps * most_warp_keys), value_columns = round_up(width.constant(), 16);
+    const Sharing sharing{.query_warps = round_up(divide_up(warps_of_queries, tiles), by_warpgroup ? 4 : 1),
+                          .key_warps = key_warps,
+                          .warp_keys = divide_up(keys, steps * key_warps * 16) * 16,
+                          .value_columns = value_columns,
+                          .key_bytes = round_up(depth.constant() * elements->bytes(), 32),
+                          .value_bytes = value_columns * elements->bytes(),
+                          .stages = steps > 1 || !attention.key.shape[1].is_constant() ? 2 : 1,
+                          .by_warpgroup = by_warpgroup};
+    if (sharing.shared_bytes() <= hardware.shared_bytes &&
+        (sharing.warp_keys + value_columns) * elements->parts() <= (by_warpgroup ? 272 : 260) &&
+        std::ranges::count(ways, sharing, &std::pair<double, Sharing>::second) == 0) {
       ways.emplace_back(estimated_cycles(sharing, elements->parts(), groups * tiles, steps, hardware), sharing);
     }
+  };
+  for (const auto& [query_warps, key_warps] : {std::pair{8, 1}, {4, 1}, {4, 2}, {2, 2}, {2, 4}, {1, 4}, {1, 8}}) {
+    for (const int warp_keys : {112, 64, 32}) add(query_warps, key_warps, warp_keys, false);
+    if (!hardware.is_hopper() || elements->parts() > 1 || query_warps < 4) continue;
+    for (const int warp_keys : {208, 128, 80, 64, 32}) add(query_warps, key_warps, warp_keys, true);
   }
   std::ranges::stable_sort(ways, {}, &std::pair<double, Sharing>::first);
   const auto prepared = std::make_shared<Kernel>(kernel);

@@ -1,8 +1,9 @@
 // Attention on tensor cores, with a running softmax. Each warp takes 16 queries and, in every step, `warp_keys` keys.
 // Warps that share queries merge their results at the end. The generator defines the constants used here.
-// Shared memory holds the queries, and then stages of keys and values, in rows padded by a chunk against bank
-// conflicts.
+// Shared memory holds the queries, and then stages of keys and values. Single warps read rows that are padded by a
+// chunk against bank conflicts, and warpgroups read swizzled panels.
 
+constexpr int key_pitch = key_bytes + 16, value_pitch = value_bytes + 16;
 constexpr int lane_scores = warp_keys / 2, lane_results = value_columns / 2;
 
 FUNCTION f32 exponential(f32 value) {
@@ -45,10 +46,23 @@ FUNCTION int key_warp() { return THREAD / 32 / query_warps; }
 
 // Score 4 * n + 2 * r + c is that of query lane / 4 + 8 * r and key 8 * n + lane % 4 * 2 + c.
 FUNCTION void multiply_keys(f32 (&scores)[lane_scores], u32 stage) {
+#if HOPPER
+  const int warp = __shfl_sync(~0u, THREAD / 32, 0);
+  const u64 queries = describe_matrix<key_panel>(warp % query_warps / 4 * 64 * key_panel);
+  const u64 keys = describe_matrix<key_panel>(stage + warp / query_warps * warp_keys * key_panel);
+  open_products();
+  UNROLL for (int depth = 0; depth < key_bytes; depth += 32) {
+    const int panels = depth - depth % key_panel, within = depth % key_panel;
+    multiply_by_keys(scores, queries + (panels * 16 * query_warps + within) / 16,
+                     keys + (panels * key_warps * warp_keys + within) / 16, depth > 0);
+  }
+  commit_products();
+  await_products<0, lane_scores>(scores);
+#else
   const int lane = THREAD % 32;
   const u32 queries = (query_warp() * 16 + lane % 16) * key_pitch + lane / 16 * 16;
   const u32 keys = stage + (key_warp() * warp_keys + lane / 16 * 8 + lane % 8) * key_pitch + lane / 8 % 2 * 16;
-  UNROLL for (int depth = 0; depth < key_pitch - 16; depth += 32) {
+  UNROLL for (int depth = 0; depth < key_bytes; depth += 32) {
     u32 whole[4], both[4];
     load_matrices(whole, queries + depth);
     const Rows rows(whole);
@@ -58,6 +72,7 @@ FUNCTION void multiply_keys(f32 (&scores)[lane_scores], u32 stage) {
       rows.multiply(scores + 8 * pair + 4, both[2], both[3]);
     }
   }
+#endif
 }
 
 // A lane's share of its two rows. `total` is summed over the lanes of a row only at the end.
@@ -86,6 +101,22 @@ FUNCTION void update_softmax(Running& running, f32 (&scores)[lane_scores]) {
 }
 
 FUNCTION void multiply_values(Running& running, const f32 (&weights)[lane_scores], u32 stage) {
+#if HOPPER
+  uint4 rows[warp_keys / 16];
+  UNROLL for (int pair = 0; pair < warp_keys / 16; ++pair) rows[pair] = CHUNK_OF(weights + 8 * pair);
+  const u64 values =
+      describe_matrix<value_panel>(stage + values_start + __shfl_sync(~0u, key_warp(), 0) * warp_keys * value_panel);
+  hold<lane_results>(running.results);
+  open_products();
+  UNROLL for (int pair = 0; pair < warp_keys / 16; ++pair) {
+    UNROLL for (int panels = 0; panels < value_bytes; panels += value_panel) {
+      multiply_by_values(running.results + panels / 4, &rows[pair].x,
+                         values + panels * key_warps * warp_keys / 16 + pair * value_panel, true);
+    }
+  }
+  commit_products();
+  await_products<0, lane_results>(running.results);
+#else
   const int lane = THREAD % 32;
   const u32 values = stage + values_start + key_warp() * warp_keys * value_pitch;
   if constexpr (parts == 1) {
@@ -110,6 +141,7 @@ FUNCTION void multiply_values(Running& running, const f32 (&weights)[lane_scores
       }
     }
   }
+#endif
 }
 
 // A row of a warp's results, followed by its largest score and its total.

@@ -195,7 +195,7 @@ std::string definitions(KernelSource& source, const Product& product, const Tili
       {"barriers_start", footprint.barriers_start},
       {"has_packed_weights", workload.has_packed_weights},
       {"reads_weights_once", workload.has_packed_weights && footprint.blocks <= int64_t{2} * hardware.units}};
-  std::string text = fmt::format("#define HOPPER {:d}\n", hardware.is_hopper());
+  std::string text;
   for (const auto& [name, value] : constants) text += fmt::format("constexpr int {} = {};\n", name, value);
 
   const auto add_slot_function = [&](const std::string& name, const Shape& counts, const Integers& spacings) {
@@ -213,7 +213,7 @@ std::string definitions(KernelSource& source, const Product& product, const Tili
   }
   add_slot_function("block", Tile::blocks_along(tiling), block_spacings);
   add_slot_function("tap", taps, dilations);
-  return hardware.is_hopper() ? text + product.elements.warpgroup_product(tiling.columns) : text;
+  return hardware.is_hopper() ? text + product.elements.warpgroup_product("multiply_warpgroup", tiling.columns) : text;
 }
 
 }  // namespace
@@ -230,7 +230,7 @@ gpu::Launch write_contraction(KernelSource& source, const Product& product, cons
   const std::string cluster = together > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", together) : "";
   gpu::Launch launch = source.launch(
       fmt::format("{}{}{}{}{}\nextern \"C\" __global__ void {}__launch_bounds__({}, {}) {}({}) {{\n{}}}\n",
-                  product.elements.tiles_source(), definitions(source, product, tiling, hardware),
+                  product.elements.tiles_source(hardware.is_hopper()), definitions(source, product, tiling, hardware),
                   embedded::products_cuh, embedded::ring_cuh,
                   tiling.has_loader ? embedded::relay_cuh : embedded::sums_cuh, cluster, threads, resident,
                   gpu::entry_point, source.parameters(), source.take_lines()),

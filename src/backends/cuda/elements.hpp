@@ -20,10 +20,10 @@ struct Elements {
   int parts() const { return input == f32 ? 2 : 1; }
 
   // The text of tiles.cuh, with what it needs defined.
-  std::string tiles_source() const;
-  // The text of multiply_warpgroup(), which adds a product of 64 rows by `columns` to the sums or replaces them.
-  // One form takes the rows from shared memory, and one from registers.
-  std::string warpgroup_product(int columns) const;
+  std::string tiles_source(bool by_warpgroup) const;
+  // The text of a function that adds a product of 64 rows by `columns` to the sums or replaces them. One form takes
+  // the rows from shared memory, and one from registers. The columns of `transposed` weights lie side by side.
+  std::string warpgroup_product(std::string_view name, int64_t columns, bool transposed = false) const;
 };
 
 }  // namespace marquet::core::cuda

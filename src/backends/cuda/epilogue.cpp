@@ -16,21 +16,31 @@ gpu::Points run_at(const Tile& tile, Expr row, Expr column, int columns) {
   return gpu::along({point}, static_cast<int>(point.size()) - 1, columns);
 }
 
-// Each lane finishes the sums that it holds: in every group of columns, a run in each of two rows.
+// Each lane finishes the sums that it holds: in every group of columns, a run in each of two rows. If runs cannot
+// be stored as vectors, lanes first swap them for columns, so that a warp stores neighbours together.
 Finish start_from_registers(const Tile& tile, bool early) {
   const int width = tile.footprint.lane_columns, groups = tile.tiling.columns / (4 * width);
   const int batches = groups * tile.tiling.row_blocks;
-  const auto start_batch = [=, &tile](int batch) {
+  const bool transposes = tile.product.workload.store_lanes < 4;
+  const auto start_batch = [=, &tile](int batch) -> Finish {
     const int block = batch % tile.tiling.row_blocks, group = batch / tile.tiling.row_blocks;
-    const Expr row = (tile.thread / 128 * tile.tiling.row_blocks + block) * block_rows + tile.thread / 32 % 4 * 16 +
-                     tile.thread / 4 % 8;
-    const Expr column = (tile.thread % 4 + int64_t{4} * group) * width;
-    gpu::Points points = run_at(tile, row, column, width);
-    for (const Index& point : run_at(tile, row + 8, column, width)) points.push_back(point);
-    return tile.source.start_write(points, [=](int point, int) {
+    const Expr first_row =
+        (tile.thread / 128 * tile.tiling.row_blocks + block) * block_rows + tile.thread / 32 % 4 * 16;
+    const Expr row = tile.thread / 4 % 8, column = (tile.thread % 4 + int64_t{4} * group) * width;
+    gpu::Points points;
+    for (int n = 0; n < 2 * width; ++n) {
+      points.push_back(tile.point_at(first_row + n / width * 8 + (transposes ? row / width * width + n % width : row),
+                                     column + (transposes ? row % width : n % width)));
+    }
+    const Finish finish = tile.source.start_write(points, [=](int point, int) {
       return fmt::format("sums[{}][{}]", block,
                          (group * width + point % width) / 2 * 4 + point / width * 2 + point % 2);
     });
+    return [=, &tile] {
+      for (int half = 0; half < 2 && transposes; ++half)
+        tile.source.line("transpose_run<{}>(sums[{}] + {});", width, block, 2 * (group * width + half));
+      finish();
+    };
   };
   const int ahead = std::min(batches, (early ? 48 : results_at_once) / (2 * width));
   std::deque<Finish> started;

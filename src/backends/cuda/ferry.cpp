@@ -10,8 +10,11 @@ namespace marquet::core::cuda {
 namespace {
 
 constexpr int64_t largest_buffer = int64_t{64} << 20;
-// Nothing hides the host's copy of the first load out or the last one back, so loads shrink towards that end.
-constexpr int64_t smallest_load = int64_t{512} << 10, largest_load = int64_t{8} << 20;
+// Nothing hides the host's copy of the first load out or the last one back, so loads are small.
+int64_t load_for(int64_t bytes) {
+  return divide_up(bytes, divide_up(bytes, std::clamp(bytes / 8, int64_t{768} << 10, int64_t{2} << 20)) * 4096) * 4096;
+}
+
 // The driver puts a copy up to this size into its commands, which is sooner.
 constexpr int64_t inline_bytes = int64_t{32} << 10;
 constexpr int64_t thread_bytes = int64_t{64} << 10;
@@ -36,8 +39,7 @@ Ferry::Ferry(const Context& context, int threads)
 void Ferry::send(void* device, const void* host, int64_t bytes, CUstream stream) {
   if (bytes <= inline_bytes || is_pinned(host)) return enqueue_copy(device, host, bytes, stream);
   for (int64_t done = 0, load = 0; done < bytes; done += load) {
-    load = std::clamp(done / 2, smallest_load, largest_load);
-    if (bytes - done < load + load / 2) load = bytes - done;
+    load = std::min(load_for(bytes), bytes - done);
     std::byte* place = reserve(load, stream);
     copy_on_host(place, static_cast<const std::byte*>(host) + done, load);
     enqueue_copy(static_cast<std::byte*>(device) + done, place, load, stream);
@@ -47,8 +49,7 @@ void Ferry::send(void* device, const void* host, int64_t bytes, CUstream stream)
 void Ferry::fetch(void* host, const void* device, int64_t bytes, CUstream stream) {
   if (bytes > inline_bytes && is_pinned(host)) return enqueue_copy(host, device, bytes, stream);
   for (int64_t done = 0, load = 0; done < bytes; done += load) {
-    load = std::clamp((bytes - done) / 3, smallest_load, largest_load);
-    if (bytes - done < load + load / 2) load = bytes - done;
+    load = std::min(load_for(bytes), bytes - done);
     std::byte* place = reserve(load, stream);
     if (events_.size() < arrivals_.size()) {
       CUevent event = nullptr;

@@ -13,41 +13,27 @@ constexpr int weights_bytes = parts * taps * tap_bytes;
 
 using Sums = Sum[row_blocks][lane_sums];
 
-// Spreads the chunks of eight neighbouring rows over all banks, in the way that wgmma expects.
-FUNCTION u32 swizzled(u32 offset) { return offset ^ (offset >> 3 & (slab_bytes - 16)); }
-
-#if HOPPER
-FUNCTION u64 describe_matrix(u32 offset, u32 eight_rows_bytes) {
-  constexpr u64 swizzle_mode = slab_bytes == 128 ? 1 : slab_bytes == 64 ? 2 : 3;
-  return (shared_address(offset) & 0x3ffff) >> 4 | 1 << 16 | (u64)(eight_rows_bytes >> 4) << 32 | swizzle_mode << 62;
-}
-
-// The compiler must not move a use of the sums across a wait for the products that write them.
-FUNCTION void hold(Sums& sums) {
-  UNROLL for (int block = 0; block < row_blocks; ++block) {
-    UNROLL for (int n = 0; n < lane_sums; ++n) asm volatile("" : SUM(sums[block][n])::"memory");
-  }
-}
-#endif
-
-FUNCTION void open_products() {
-#if HOPPER
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-#endif
-}
-
-FUNCTION void commit_products() {
-#if HOPPER
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-#endif
-}
+FUNCTION u32 swizzled(u32 offset) { return swizzled(offset, slab_bytes); }
 
 template <int still_pending>
 FUNCTION void await_products(Sums& sums) {
-#if HOPPER
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(still_pending) : "memory");
-  if (still_pending == 0) hold(sums);
-#endif
+  await_products<still_pending, row_blocks * lane_sums>(&sums[0][0]);
+}
+
+// Each lane holds a run of `width` neighbouring columns, at every fourth pair of its sums from `run` on. Afterwards the
+// lanes of `width` neighbouring rows each hold one of those columns, in all of those rows.
+template <int width>
+FUNCTION void transpose_run(Sum* run) {
+  UNROLL for (int bit = 1; bit < width; bit *= 2) {
+    const bool is_upper = (THREAD / 4 & bit) != 0;
+    UNROLL for (int n = 0; n < width; ++n) {
+      if ((n & bit) != 0) continue;
+      Sum &low = run[n / 2 * 4 + n % 2], &high = run[(n + bit) / 2 * 4 + (n + bit) % 2];
+      const Sum received = shuffle_xor(is_upper ? low : high, 4 * bit);
+      low = is_upper ? received : low;
+      high = is_upper ? high : received;
+    }
+  }
 }
 
 FUNCTION int first_block() { return warpgroups == 1 ? 0 : __shfl_sync(~0u, THREAD / 128, 0) * row_blocks; }
@@ -74,7 +60,8 @@ FUNCTION void load_rows(Rows& rows, u32 stage, int product) {
 // Starts the product of rows in registers with a part of the weights.
 FUNCTION void multiply_rows(Sums& sums, const Rows& rows, u32 stage, int product, int part, bool adds) {
 #if HOPPER
-  const u64 weights = describe_matrix(stage + weights_start, 8 * slab_bytes) + weights_offset(product, part) / 16;
+  const u64 weights =
+      describe_matrix<slab_bytes>(stage + weights_start, 8 * slab_bytes) + weights_offset(product, part) / 16;
   UNROLL for (int block = 0; block < row_blocks; ++block) multiply_warpgroup(sums[block], rows[block], weights, adds);
 #else
   const int lane = THREAD % 32, offset = (lane / 16 * 8 + lane % 8) * slab_bytes + lane / 8 % 2 * 16;
@@ -93,10 +80,11 @@ FUNCTION void multiply_rows(Sums& sums, const Rows& rows, u32 stage, int product
 
 FUNCTION void multiply_stage(Sums& sums, u32 stage) {
 #if HOPPER
-  const u64 weights = describe_matrix(stage + weights_start, 8 * slab_bytes);
+  const u64 weights = describe_matrix<slab_bytes>(stage + weights_start, 8 * slab_bytes);
   u64 inputs[row_blocks];
   UNROLL for (int block = 0; block < row_blocks; ++block) {
-    inputs[block] = describe_matrix(stage + block_slot(first_block() + block) * slab_bytes, line_slots * slab_bytes);
+    inputs[block] =
+        describe_matrix<slab_bytes>(stage + block_slot(first_block() + block) * slab_bytes, line_slots * slab_bytes);
   }
   open_products();
   UNROLL for (int product = 0; product < products; ++product) {

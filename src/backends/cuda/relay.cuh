@@ -54,8 +54,10 @@ FUNCTION void load_tile(Cursor& cursor, const u8* weights, int steps, StageOpera
     await_barrier(stages + cursor.stage, cursor.parity ^ 1);
     if (THREAD == multipliers) fetch_share(weights, step, cursor.stage);
     stage_operands(step, cursor.stage * stage_bytes);
-    // Ordinary stores need a fence before tensor cores read them.
-    if (!only_copies) asm volatile("fence.proxy.async.shared::cta; fence.acq_rel.cta;" ::: "memory");
+    if (!only_copies) {
+      publish_stores();
+      __threadfence_block();
+    }
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier_address(cursor.stage))
                  : "memory");
   }

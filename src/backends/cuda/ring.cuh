@@ -124,11 +124,7 @@ struct Ring {
     int stage = 0, free_stage = stages - 1;
     _Pragma("unroll 1") for (int step = 0; step < steps; ++step) {
       await_copy_groups<stages_ahead - 1>();
-      // Ordinary stores need a fence before tensor cores read them.
-#if HOPPER
-      if (runs_on && !only_copies && (reuses_stages || step == 0))
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
+      if (runs_on && !only_copies && (reuses_stages || step == 0)) publish_stores();
       BARRIER();
 #if HOPPER
       if (has_packed_weights) await_barrier(stage, parities >> stage & 1);

@@ -1,5 +1,6 @@
 // What the tensor-core kernels share: copies into shared memory, and products of fragments. The unit is a chunk of 16
-// bytes. Shared memory is addressed by byte offsets. The generator defines FRAGMENT_PRODUCT, an mma.sync instruction.
+// bytes. Shared memory is addressed by byte offsets. The generator defines FRAGMENT_PRODUCT, an mma.sync instruction,
+// and HOPPER, which tells whether products are by warpgroups instead.
 
 extern __shared__ __align__(1024) u8 shared_memory[];
 
@@ -75,6 +76,40 @@ FUNCTION void load_transposed_matrices(u32 (&to)[4], u32 row) {
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                : "r"(shared_address(row))
                : "memory");
+}
+
+// Spreads the chunks of eight neighbouring rows over all banks, in the way that wgmma expects.
+FUNCTION u32 swizzled(u32 offset, u32 row_bytes) { return offset ^ (offset >> 3 & (row_bytes - 16)); }
+
+template <int row_bytes>
+FUNCTION u64 describe_matrix(u32 offset, u32 eight_rows_bytes = 8 * row_bytes) {
+  constexpr u64 swizzle_mode = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
+  return (shared_address(offset) & 0x3ffff) >> 4 | 1 << 16 | (u64)(eight_rows_bytes >> 4) << 32 | swizzle_mode << 62;
+}
+
+// Ordinary stores to shared memory need this before warpgroup products read them.
+FUNCTION void publish_stores() {
+  if constexpr (HOPPER) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+FUNCTION void open_products() {
+  if constexpr (HOPPER) asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+FUNCTION void commit_products() {
+  if constexpr (HOPPER) asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+// The compiler must not move a use of the sums into the time that products are writing them.
+template <int count>
+FUNCTION void hold(Sum* sums) {
+  UNROLL for (int n = 0; n < count; ++n) asm volatile("" : SUM(sums[n])::"memory");
+}
+
+template <int still_pending, int count>
+FUNCTION void await_products(Sum* sums) {
+  if constexpr (HOPPER) asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(still_pending) : "memory");
+  if (HOPPER && still_pending == 0) hold<count>(sums);
 }
 
 // Adds the product of 16 rows and 8 columns, two chunks deep, to four sums of each lane.

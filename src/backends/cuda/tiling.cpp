@@ -118,10 +118,10 @@ Footprint::Footprint(const Workload& workload, const Tiling& tiling) : patch(pat
   reuses_stages = tiling.has_loader || !workload.depth_is_fixed || steps > tiling.stages;
   threads = 128 * tiling.warpgroups;
   owned_rows = static_cast<int>(round_up(divide_up(element_count(tiling.tile), tiling.split), 8));
-  shares_sums = tiling.split > 1 || workload.store_lanes < 4;
+  shares_sums = tiling.split > 1 || workload.store_lanes == 0;
   const bool packs_for_any = !workload.rows_are_fixed && taps == 1;
   packed_columns = packs_for_any ? round_up(workload.columns, 16) : tiling.columns;
-  lane_columns = !packs_for_any && !shares_sums && workload.store_lanes == 8 && tiling.columns % 32 == 0 ? 8 : 4;
+  lane_columns = !packs_for_any && !shares_sums && workload.store_lanes != 4 && tiling.columns % 32 == 0 ? 8 : 4;
 
   // Other blocks of a cluster deliver their sums while this one may still be reading its stages.
   const int64_t all_stages = tiling.stages * stage_bytes;
