@@ -42,12 +42,14 @@ Finish start_from_registers(const Tile& tile, bool early) {
       finish();
     };
   };
-  const int ahead = std::min(batches, (early ? 48 : results_at_once) / (2 * width));
+  const bool is_crowded = tile.tiling.row_blocks * tile.tiling.columns > 320;
+  const int ahead = std::min(batches, (early ? 48 : is_crowded ? 16 : results_at_once) / (2 * width));
   std::deque<Finish> started;
   while (early && std::ssize(started) < ahead) started.push_back(start_batch(static_cast<int>(started.size())));
   return [=]() mutable {
     for (int done = 0; done < batches; ++done) {
-      while (std::ssize(started) < std::min(ahead, batches - done))
+      // The registers of finished sums take more loads.
+      while (std::ssize(started) < std::min(ahead + done / 2, batches - done))
         started.push_back(start_batch(done + static_cast<int>(started.size())));
       started.front()();
       started.pop_front();
@@ -118,22 +120,24 @@ Finish start_epilogue(const Tile& tile, bool early) {
 }
 
 void prefetch_for_epilogue(const Tile& tile) {
-  constexpr int line_bytes = 128;
+  constexpr int line_bytes = 128, sector_bytes = 32;
   gpu::KernelSource& source = tile.source;
   const Node& node = source.kernel().node;
   const int column_axis = static_cast<int>(node.domain.size()) - 1;
   for (const Instruction& load : node.epilogue.code) {
     if (load.op != Op::load || !load.guards.empty() || load.index[0].uses_data()) continue;
-    if (stride_along(load.index[0], column_axis) != 1 || (load.index[0].axes() & ~(uint64_t{1} << column_axis)) == 0)
-      continue;
-    const Expr line = line_bytes / static_cast<int64_t>(size_of(source.buffer(load.source).type));
-    const Expr lines = ceil_div(tile.tiling.columns, line), all = lines * tile.footprint.owned_rows;
+    if (stride_along(load.index[0], column_axis) != 1) continue;
+    // What all rows share, such as a bias, is small enough for the multiprocessor's own cache.
+    const bool is_shared = (load.index[0].axes() & ~(uint64_t{1} << column_axis)) == 0;
+    const Expr line =
+        (is_shared ? sector_bytes : line_bytes) / static_cast<int64_t>(size_of(source.buffer(load.source).type));
+    const Expr lines = ceil_div(tile.tiling.columns, line), all = lines * (is_shared ? 1 : tile.footprint.owned_rows);
     for (int64_t first = 0; first < all.constant(); first += tile.threads) {
       const Expr number = tile.thread + first;
       const Index point = tile.point_at(tile.rank * tile.footprint.owned_rows + number / lines, number % lines * line);
-      source.line("if ({}) prefetch(a{} + ({}));",
-                  source.text(gpu::guards_of(joined(point, {number}), joined(node.domain, {all}))), load.source,
-                  source.text(substitute(load.index[0], point)));
+      source.line("if ({}) {}(a{} + ({}));",
+                  source.text(gpu::guards_of(joined(point, {number}), joined(node.domain, {all}))),
+                  is_shared ? "prefetch_near" : "prefetch", load.source, source.text(substitute(load.index[0], point)));
     }
   }
 }

@@ -14,6 +14,9 @@ FUNCTION T& shared_at(u32 offset) {
 // Keeps the computation of an address ahead of the wait for inputs. The L2 cache is coherent, so this is safe there.
 FUNCTION void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+// The L1 cache is not coherent, so this must follow the wait for inputs.
+FUNCTION void prefetch_near(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
+
 // Copies the first `bytes` of a chunk, and fills the rest with zeros.
 FUNCTION void copy_chunk(u32 to, const void* from, i32 bytes) {
 #if __CUDA_ARCH__ >= 800
