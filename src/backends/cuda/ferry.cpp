@@ -10,15 +10,15 @@ namespace marquet::core::cuda {
 namespace {
 
 constexpr int64_t largest_buffer = int64_t{64} << 20;
-// Nothing hides the host's copy of the first load out or the last one back, so loads are small.
+// Nothing hides the host's copy of the first load out or the last one back, but each load costs about 30 us.
 int64_t load_for(int64_t bytes) {
-  return divide_up(bytes, divide_up(bytes, std::clamp(bytes / 8, int64_t{768} << 10, int64_t{2} << 20)) * 4096) * 4096;
+  return divide_up(bytes, divide_up(bytes, std::clamp(bytes / 4, int64_t{1} << 20, int64_t{4} << 20)) * 4096) * 4096;
 }
 
 // The driver puts a copy up to this size into its commands, which is sooner.
 constexpr int64_t inline_bytes = int64_t{32} << 10;
 constexpr int64_t thread_bytes = int64_t{64} << 10;
-constexpr int most_threads = 12;
+constexpr int most_threads = 16;
 
 bool is_pinned(const void* host) {
   unsigned type = 0;
