@@ -113,6 +113,19 @@ class Region {
   Progress finished_;
 };
 
+// Many helpers ask for a seat at once and hold the lock only briefly, so sleeping on it would cost far more than
+// waiting.
+class BriefLock {
+ public:
+  void lock() {
+    while (!mutex_.try_lock()) std::this_thread::yield();
+  }
+  void unlock() { mutex_.unlock(); }
+
+ private:
+  std::mutex mutex_;
+};
+
 class Pool {
  public:
   // Never destroyed, since its threads sleep in it until the process ends. A forked child has none of them.
@@ -166,7 +179,7 @@ class Pool {
     }
   }
 
-  std::mutex mutex_;
+  BriefLock mutex_;
   std::deque<Vacancy> vacancies_;
   int helpers_ = 0;
   Progress posted_;

@@ -36,7 +36,8 @@ struct Sharing {
 double estimated_cycles(const Sharing& sharing, int64_t parts, int64_t blocks, int64_t steps,
                         const Hardware& hardware) {
   const int64_t per_unit = divide_up(blocks, hardware.units),
-                registers = 64 + sharing.warp_keys + sharing.value_columns / 2;
+                registers = (sharing.by_warpgroup ? 32 + sharing.warp_keys / 2 : 64 + sharing.warp_keys) +
+                            sharing.value_columns / 2;
   const int64_t resident =
       std::min(hardware.shared_bytes / sharing.shared_bytes(), 65536 / (sharing.threads() * registers));
   const int64_t step_work = 150 + sharing.warp_keys * (sharing.key_bytes + sharing.value_bytes + 32) * parts * parts /
@@ -251,7 +252,8 @@ std::vector<Candidate> attention_candidates(Plan& plan, const Kernel& kernel, co
   for (const auto& [query_warps, key_warps] : {std::pair{8, 1}, {4, 1}, {4, 2}, {2, 2}, {2, 4}, {1, 4}, {1, 8}}) {
     for (const int warp_keys : {112, 64, 32}) add(query_warps, key_warps, warp_keys, false);
     if (!hardware.is_hopper() || elements->parts() > 1 || query_warps < 4) continue;
-    for (const int warp_keys : {208, 128, 80, 64, 32}) add(query_warps, key_warps, warp_keys, true);
+    for (const int warp_keys : {query_warps * key_warps == 4 ? 208 : 112, 112, 64})
+      add(query_warps, key_warps, warp_keys, true);
   }
   std::ranges::stable_sort(ways, {}, &std::pair<double, Sharing>::first);
   const auto prepared = std::make_shared<Kernel>(kernel);

@@ -38,6 +38,19 @@ Expr slabs_of(const Product& product, const Tiling& tiling) {
   return ceil_div(product.depth * product.elements.bytes(), tiling.slab_bytes);
 }
 
+// The address of the tile's packed weights, from a slab on.
+std::string weights_of(const Tile& tile, Expr first_slab) {
+  const Product& product = tile.product;
+  // In rows of a slab.
+  const Expr width = tile.footprint.packed_columns, tile_start = tile.column_tile * tile.tiling.columns;
+  const Expr piece = tile.group * ceil_div(product.domain.back(), width) + tile_start / width;
+  const Expr first_row =
+      (piece * slabs_of(product, tile.tiling) + first_slab) * width * (tile.footprint.taps * product.workload.parts) +
+      tile_start % width;
+  return fmt::format("a{} + (i64)({}) * slab_bytes", tile.source.kernel().arguments.size() - 1,
+                     tile.source.text(first_row));
+}
+
 // Declares what ring.cuh takes for a tile: `steps`, `weights` and `stage_operands`.
 void declare_operands(const Tile& tile) {
   KernelSource& source = tile.source;
@@ -45,19 +58,10 @@ void declare_operands(const Tile& tile) {
   const Tiling& tiling = tile.tiling;
   const Expr slabs = slabs_of(product, tiling), steps = ceil_div(slabs, tiling.split);
   const Expr first_slab = tile.rank * steps, step = source.variable("step", steps);
-  // In rows of a slab.
-  const Expr width = tile.footprint.packed_columns, tile_start = tile.column_tile * tiling.columns;
-  const Expr first_row =
-      ((tile.group * ceil_div(product.domain.back(), width) + tile_start / width) * slabs + first_slab) * width *
-          (tile.footprint.taps * product.workload.parts) +
-      tile_start % width;
   const bool is_packed = product.workload.has_packed_weights;
   source.line("const int steps = {};",
               source.text(steps * tiling.split == slabs ? steps : min(steps, slabs - first_slab)));
-  source.line("const u8* const weights = {};",
-              is_packed ? fmt::format("a{} + (i64)({}) * slab_bytes", source.kernel().arguments.size() - 1,
-                                      source.text(first_row))
-                        : "nullptr");
+  source.line("const u8* const weights = {};", is_packed ? weights_of(tile, first_slab) : "nullptr");
 
   std::vector<std::function<void()>> bodies;
   bool only_copies = true;
@@ -128,6 +132,12 @@ void write_many_tiles(KernelSource& source, const Product& product, const Tiling
   source.close();
 }
 
+// The stages cover the latency of the cache but not of memory. The first tiles of rows share out the fetching.
+void prefetch_share_of_weights(const Tile& tile) {
+  tile.source.line("if (loader == 0) prefetch_weights({}, {}, steps, {});", weights_of(tile, 0),
+                   tile.source.text(tile.row_tile), tile.source.text(tile.row_tiles));
+}
+
 // The loader gives up the registers that large tiles of sums need.
 void write_relay(KernelSource& source, const Product& product, const Tiling& tiling) {
   const std::string count = source.text(Tile::count(product, tiling));
@@ -141,10 +151,13 @@ void write_relay(KernelSource& source, const Product& product, const Tiling& til
   loaded.threads = 128;
   loaded.thread = source.define("loader", "THREAD % loaders", loaded.threads);
   declare_operands(loaded);
-  source.line(
-      "if (turn == GROUP && loader == 0) prefetch_weights(weights, 0, reads_weights_once ? steps : min(steps, "
-      "stages));");
-  source.line("if (turn == GROUP) {{ AWAIT_INPUTS(); }}");
+  source.open("if (turn == GROUP)");
+  prefetch_share_of_weights(loaded);
+  source.line("AWAIT_INPUTS();");
+  source.close();
+  source.open(fmt::format("if (turn + gridDim.x < {})", count));
+  prefetch_share_of_weights(Tile(source, product, tiling, "next_", "turn + gridDim.x"));
+  source.close();
   prefetch_for_epilogue(loaded);
   source.line("load_tile<only_copies>(cursor, weights, steps, stage_operands);");
   source.close();

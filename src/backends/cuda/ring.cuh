@@ -56,8 +56,8 @@ FUNCTION void copy_weights(u32 to, const u8* from, u32 bytes, int barrier) {
 }
 
 // Brings pieces of the weights as far as the cache.
-FUNCTION void prefetch_weights(const u8* weights, int first, int end) {
-  _Pragma("unroll 1") for (int piece = first; piece < end; ++piece) {
+FUNCTION void prefetch_weights(const u8* weights, int first, int end, int stride = 1) {
+  _Pragma("unroll 1") for (int piece = first; piece < end; piece += stride) {
     asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(weights + piece * piece_pitch),
                  "r"(piece_bytes), "l"(weights_policy()));
   }

@@ -26,7 +26,8 @@ Tile::Tile(gpu::KernelSource& source, const Product& product, const Tiling& tili
     return source.define(fmt::format("{}{}", prefix, name), source.text(value), extent);
   };
   const Shape counts = tiles_along(product, tiling);
-  const Expr row_tiles = core::product(counts), column_tiles = ceil_div(product.domain.back(), tiling.columns);
+  row_tiles = core::product(counts);
+  const Expr column_tiles = ceil_div(product.domain.back(), tiling.columns);
   // Blocks that run together share the larger operand.
   const bool rows_first = source.estimate(core::product(product.rows)) < product.workload.columns;
   const Expr row_sets = ceil_div(row_tiles, tiling.sharers);
@@ -36,10 +37,10 @@ Tile::Tile(gpu::KernelSource& source, const Product& product, const Tiling& tili
   group = define("group", place[0], grid[0]);
   column_tile = define("column_tile", place[rows_first ? 1 : 2], column_tiles);
   rank = define("rank", place[4], tiling.split);
-  const Expr row_tile = place[rows_first ? 2 : 1] * tiling.sharers + place[3];
+  row_tile = place[rows_first ? 2 : 1] * tiling.sharers + place[3];
   exists = gpu::guards_of({row_tile}, {row_tiles});
-  const Index tiles =
-      unflatten(exists.empty() ? row_tile : define("row_tile", min(row_tile, row_tiles - 1), row_tiles), counts);
+  if (!exists.empty()) row_tile = define("row_tile", min(row_tile, row_tiles - 1), row_tiles);
+  const Index tiles = unflatten(row_tile, counts);
   for (size_t axis = 0; axis < tiles.size(); ++axis) {
     origin.push_back(define(fmt::format("tile_{}", axis), tiles[axis], counts[axis]) * tiling.tile[axis]);
   }

@@ -22,7 +22,7 @@ struct Tile {
   const Tiling& tiling;
   Footprint footprint;
   int threads;  // Those that do the part being written, of which `thread` is one.
-  Expr thread, group, column_tile, rank;
+  Expr thread, group, row_tiles, row_tile, column_tile, rank;
   Guards exists;  // The last sharers may have no rows of their own, and then repeat another's.
   Index origin;
 };

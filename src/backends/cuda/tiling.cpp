@@ -9,6 +9,8 @@ namespace {
 // Swizzle patterns repeat at this distance, and the driver keeps as much of each block's shared memory for itself.
 constexpr int64_t kilobyte = 1024;
 constexpr int most_stages = 16;
+// A kernel that moves more than this does so at the speed of memory.
+constexpr int64_t cached_bytes = 30'000'000;
 
 Integers patch_of(const Workload& workload, const Integers& tile) {
   Integers patch;
@@ -84,23 +86,25 @@ void add_with_loader(std::vector<Tiling>& found, const Workload& workload, Tilin
   if (row_tiles(workload, tiling.tile) > 1) found.emplace_back(tiling).sharers = 2;
 }
 
+double real(int64_t count) { return static_cast<double>(count); }
+
+// The factors are fitted to the times of 440 large kernels on an H100, where the first choice is 4% from the best in
+// the mean.
 double estimated_cycles_with_loader(const Workload& workload, const Tiling& tiling, const Hardware& hardware) {
   const Footprint footprint(workload, tiling);
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double rows = real(element_count(tiling.tile)), columns = tiling.columns;
   const double products = real(footprint.taps) * tiling.slab_bytes / 32 * rows / block_rows;
   const double patch = real(footprint.patch_slots * tiling.slab_bytes), weights = real(footprint.weights_bytes);
   const double multiplying =
-      std::max(products * columns * 0.43, 0.8 * (products * (16 + columns / 4) + (patch + weights) / 128));
-  const double loading = (patch * (0.55 + 0.45 * 128 / tiling.slab_bytes) + weights / std::sqrt(tiling.sharers)) / 52;
-  const double products_time = real(footprint.steps) * (std::max(multiplying, loading) + 20);
-  const double finishing = rows * columns * workload.epilogue_work * 0.012 * 2 / tiling.warpgroups + 300;
-  const double rounds = real(divide_up(footprint.blocks, hardware.units));
-  const double period =
-      tiling.warpgroups == 2 ? products_time + finishing : std::max(products_time, (products_time + finishing) / 2);
-  const double uncached = workload.moved_bytes > 30'000'000 ? real(workload.moved_bytes) / 1500 : 0;
-  const double busy = 2000 + (rounds - 1) * period + products_time + finishing;
-  return std::max(busy, uncached) + 0.18 * std::min(busy, uncached);
+      std::max(products * columns * 0.456, 0.79 * (products * (16 + columns / 4) + (patch + weights) / 128));
+  const bool shares = tiling.sharers > 1;
+  const double loading = (patch * (0.55 + 0.45 * 128 / tiling.slab_bytes) + weights * (shares ? 0.56 : 1)) / 48;
+  const double summing = real(footprint.steps) * (std::max(multiplying, loading) + 38);
+  const double whole = summing + rows * columns * (workload.epilogue_work + 8) * 0.0194 / tiling.warpgroups;
+  // Of two teams, one finishes a tile while the other sums the next.
+  const double period = tiling.warpgroups == 2 ? whole : std::max(summing, whole / 2);
+  const double busy = (shares ? 2400 : 1200) + real(divide_up(footprint.blocks, hardware.units) - 1) * period + whole;
+  return std::max(busy, workload.moved_bytes > cached_bytes ? real(workload.moved_bytes) / 1550 : 0);
 }
 
 }  // namespace
@@ -151,7 +155,6 @@ int occupancy(const Workload& workload, const Tiling& tiling, const Hardware& ha
 double estimated_cycles(const Workload& workload, const Tiling& tiling, const Hardware& hardware) {
   if (tiling.has_loader) return estimated_cycles_with_loader(workload, tiling, hardware);
   const Footprint footprint(workload, tiling);
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double steps = real(footprint.steps), columns = tiling.columns, rows = real(element_count(tiling.tile));
   const double resident = occupancy(workload, tiling, hardware), even_share = real(footprint.blocks) / hardware.units;
   double per_unit = even_share > 4 ? even_share + 0.5 : std::ceil(even_share);
@@ -179,7 +182,7 @@ double estimated_cycles(const Workload& workload, const Tiling& tiling, const Ha
   const double step_wait = 30 + (loads_in_step ? (workload.staging_work > 16 ? 330 : 60) : 0) +
                            (workload.parts - 1) * depth_products * 32 + 0.23 * staging / tiling.warpgroups;
   const double waiting = (tiling.is_persistent ? 45 : 62) + (tiling.split > 1 ? 110 : 0) + steps * step_wait;
-  const double uncached = workload.moved_bytes > 30'000'000 ? real(workload.moved_bytes) / 1500 : 0;
+  const double uncached = workload.moved_bytes > cached_bytes ? real(workload.moved_bytes) / 1500 : 0;
   const double all_work = std::max(per_unit * busy, uncached), one_after_another = waves * (busy + waiting);
   return std::max(all_work, one_after_another) + 0.18 * std::min(all_work, one_after_another);
 }
