@@ -21,13 +21,13 @@ Tensor zeros(GraphBuilder& builder, Type type, Integers shape) {
   return builder.constant(array);
 }
 
-// A convolution, a deep product with a free number of rows, a product of bytes, and attention.
+// A convolution, a deep product with a free number of rows, a large product of bytes, and attention.
 Plan sample_plan(const Hardware& hardware, Type precision) {
   GraphBuilder builder;
   builder.output(convolution(builder.input(f32, {2, 24, 30, 30}), zeros(builder, f32, {40, 24, 3, 3}),
                              {.before = {1, 1}, .after = {1, 1}}));
   builder.output(matmul(builder.input(f32, {builder.sizes().add_symbol(50), 2048}), zeros(builder, f32, {2048, 64})));
-  builder.output(matmul(builder.input(u8, {40000, 64}), zeros(builder, i8, {64, 256})));
+  builder.output(matmul(builder.input(u8, {40000, 1024}), zeros(builder, i8, {1024, 256})));
   const Tensor scores = matmul(builder.input(f32, {4, 50, 32}), transpose(builder.input(f32, {4, 70, 32}), {0, 2, 1}));
   builder.output(matmul(builder.normalize(scores, Normalize::softmax, 1), builder.input(f32, {4, 70, 32})));
   return make_plan(builder.finish(), target_of(hardware), {.precision = precision});
@@ -91,6 +91,8 @@ TEST_P(CudaKernels, CompileForTheArchitecture) {
       if (hardware.architecture >= 80) {
         EXPECT_TRUE(launch.schedule.starts_with("tensor cores")) << launch.schedule;
       }
+      const bool is_large = kernel.node.domain[1] == 40000;
+      EXPECT_EQ(launch.schedule.find("loader") != std::string::npos, is_large && hardware.is_hopper());
       EXPECT_TRUE(compile_to_cubin(whole_source(launch), hardware.architecture, {}).starts_with("\177ELF"));
     }
   }

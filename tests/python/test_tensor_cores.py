@@ -108,7 +108,7 @@ def test_many_tiles_in_each_block(device, width, precision, candidate, monkeypat
 
 
 @pytest.mark.parametrize("candidate", range(4))
-def test_a_loader_stages_patches_with_borders(device, candidate, monkeypatch):
+def test_many_patches_with_borders_in_each_block(device, candidate, monkeypatch):
     monkeypatch.setenv("MARQUET_CUDA", f"candidate={candidate}")
     build, inputs = convolutions([9, 64, 70, 61], 128, [3, 3], pads=[1, 1, 1, 1])
     b = marquet.Builder()

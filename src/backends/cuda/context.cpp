@@ -39,10 +39,12 @@ Stream Context::make_stream() const {
   return own(context_, stream, driver().cuStreamDestroy);
 }
 
-Memory Context::allocate_pinned(int64_t bytes) const {
+Memory Context::allocate_pinned(int64_t bytes, bool is_only_written) const {
   const CurrentContext current(context_);
   void* pointer = nullptr;
-  check(driver().cuMemHostAlloc(&pointer, bytes, CU_MEMHOSTALLOC_DEVICEMAP), "allocate pinned memory");
+  check(driver().cuMemHostAlloc(&pointer, bytes,
+                                CU_MEMHOSTALLOC_DEVICEMAP | (is_only_written ? CU_MEMHOSTALLOC_WRITECOMBINED : 0)),
+        "allocate pinned memory");
   return own(context_, pointer, driver().cuMemFreeHost);
 }
 

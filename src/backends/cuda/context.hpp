@@ -33,8 +33,8 @@ class Context {
   // It waits for earlier work on the default stream, where callers make their tensors unless they say otherwise.
   Stream make_stream() const;
   Pool& pool() const { return *pool_; }
-  // Host memory that kernels can reach.
-  Memory allocate_pinned(int64_t bytes) const;
+  // Host memory that kernels can reach. If the host only writes it, it bypasses the host's caches.
+  Memory allocate_pinned(int64_t bytes, bool is_only_written = false) const;
   Memory upload(const Array& contents);
   // Between any two of the host and the device. Returns when it is done.
   void copy(void* to, const void* from, size_t bytes) const;

@@ -132,12 +132,6 @@ void write_many_tiles(KernelSource& source, const Product& product, const Tiling
   source.close();
 }
 
-// The stages cover the latency of the cache but not of memory. The first tiles of rows share out the fetching.
-void prefetch_share_of_weights(const Tile& tile) {
-  tile.source.line("if (loader == 0) prefetch_weights({}, {}, steps, {});", weights_of(tile, 0),
-                   tile.source.text(tile.row_tile), tile.source.text(tile.row_tiles));
-}
-
 // The loader gives up the registers that large tiles of sums need.
 void write_relay(KernelSource& source, const Product& product, const Tiling& tiling) {
   const std::string count = source.text(Tile::count(product, tiling));
@@ -152,11 +146,10 @@ void write_relay(KernelSource& source, const Product& product, const Tiling& til
   loaded.thread = source.define("loader", "THREAD % loaders", loaded.threads);
   declare_operands(loaded);
   source.open("if (turn == GROUP)");
-  prefetch_share_of_weights(loaded);
+  // Blocks with the same columns share out the fetching of their first weights from memory.
+  source.line("if (loader == 0) prefetch_weights(weights, {}, steps, {});", source.text(loaded.row_tile),
+              source.text(loaded.row_tiles));
   source.line("AWAIT_INPUTS();");
-  source.close();
-  source.open(fmt::format("if (turn + gridDim.x < {})", count));
-  prefetch_share_of_weights(Tile(source, product, tiling, "next_", "turn + gridDim.x"));
   source.close();
   prefetch_for_epilogue(loaded);
   source.line("load_tile<only_copies>(cursor, weights, steps, stage_operands);");

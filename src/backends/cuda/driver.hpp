@@ -19,7 +19,7 @@ namespace marquet::core::cuda {
   visit(cuModuleLoadData) visit(cuModuleUnload) visit(cuModuleGetFunction) visit(cuFuncSetAttribute) \
   visit(cuLaunchKernelEx) visit(cuGraphCreate) visit(cuGraphDestroy) visit(cuGraphAddKernelNode) \
   visit(cuGraphAddDependencies_v2) visit(cuGraphInstantiateWithFlags) visit(cuGraphExecDestroy) \
-  visit(cuGraphExecKernelNodeSetParams) visit(cuGraphLaunch) visit(cuGraphUpload)
+  visit(cuGraphExecKernelNodeSetParams) visit(cuGraphLaunch)
 // clang-format on
 
 // The driver is opened at run time, so that one build starts on any machine.

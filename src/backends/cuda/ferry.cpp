@@ -40,7 +40,7 @@ void Ferry::send(void* device, const void* host, int64_t bytes, CUstream stream)
   if (bytes <= inline_bytes || is_pinned(host)) return enqueue_copy(device, host, bytes, stream);
   for (int64_t done = 0, load = 0; done < bytes; done += load) {
     load = std::min(load_for(bytes), bytes - done);
-    std::byte* place = reserve(load, stream);
+    std::byte* place = reserve(outward_, load, stream);
     copy_on_host(place, static_cast<const std::byte*>(host) + done, load);
     enqueue_copy(static_cast<std::byte*>(device) + done, place, load, stream);
   }
@@ -50,7 +50,7 @@ void Ferry::fetch(void* host, const void* device, int64_t bytes, CUstream stream
   if (bytes > inline_bytes && is_pinned(host)) return enqueue_copy(host, device, bytes, stream);
   for (int64_t done = 0, load = 0; done < bytes; done += load) {
     load = std::min(load_for(bytes), bytes - done);
-    std::byte* place = reserve(load, stream);
+    std::byte* place = reserve(homeward_, load, stream);
     if (events_.size() < arrivals_.size()) {
       CUevent event = nullptr;
       check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
@@ -71,21 +71,20 @@ void Ferry::finish(CUstream stream) {
     copy_on_host(arrivals_[number].to, arrivals_[number].from, arrivals_[number].bytes);
   }
   arrivals_.clear();
-  used_ = 0;
+  outward_.used = homeward_.used = 0;
 }
 
-std::byte* Ferry::reserve(int64_t bytes, CUstream stream) {
+std::byte* Ferry::reserve(Hold& hold, int64_t bytes, CUstream stream) {
   bytes = round_up(bytes, 256);
-  if (const int64_t needed = used_ + bytes; needed > capacity_) {
+  if (const int64_t needed = hold.used + bytes; needed > hold.capacity) {
     finish(stream);
-    if (capacity_ < largest_buffer) {
-      const int64_t capacity = std::min(4 * needed, largest_buffer);
-      buffer_ = context_.allocate_pinned(capacity);
-      capacity_ = capacity;
+    if (hold.capacity < largest_buffer) {
+      const int64_t capacity = std::min(2 * needed, largest_buffer);
+      hold = {context_.allocate_pinned(capacity, &hold == &outward_), capacity};
     }
   }
-  used_ += bytes;
-  return static_cast<std::byte*>(buffer_.get()) + used_ - bytes;
+  hold.used += bytes;
+  return static_cast<std::byte*>(hold.memory.get()) + hold.used - bytes;
 }
 
 void Ferry::copy_on_host(std::byte* to, const std::byte* from, int64_t bytes) const {

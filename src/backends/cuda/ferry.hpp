@@ -25,13 +25,17 @@ class Ferry {
     int64_t bytes;
   };
 
-  std::byte* reserve(int64_t bytes, CUstream stream);
+  struct Hold {
+    Memory memory;
+    int64_t capacity = 0, used = 0;
+  };
+
+  std::byte* reserve(Hold& hold, int64_t bytes, CUstream stream);
   void copy_on_host(std::byte* to, const std::byte* from, int64_t bytes) const;
 
   const Context& context_;
   int threads_;
-  Memory buffer_;
-  int64_t capacity_ = 0, used_ = 0;
+  Hold outward_, homeward_;
   std::vector<Arrival> arrivals_;
   std::vector<std::shared_ptr<CUevent_st>> events_;  // One follows each arrival but the last.
 };

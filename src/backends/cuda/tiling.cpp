@@ -82,6 +82,8 @@ void add_with_loader(std::vector<Tiling>& found, const Workload& workload, Tilin
   }
   const Footprint footprint(workload, tiling);
   if (footprint.shares_sums || footprint.blocks * 2 < hardware.units || sum_registers(workload, tiling) < 48) return;
+  // A shallow product is mostly epilogue, which needs more threads. A larger patch needs more registers for addresses.
+  if (footprint.taps * workload.depth_bytes < 512 || footprint.patch_bytes > 32 * kilobyte) return;
   found.push_back(tiling);
   if (row_tiles(workload, tiling.tile) > 1) found.emplace_back(tiling).sharers = 2;
 }
@@ -104,7 +106,8 @@ double estimated_cycles_with_loader(const Workload& workload, const Tiling& tili
   // Of two teams, one finishes a tile while the other sums the next.
   const double period = tiling.warpgroups == 2 ? whole : std::max(summing, whole / 2);
   const double busy = (shares ? 2400 : 1200) + real(divide_up(footprint.blocks, hardware.units) - 1) * period + whole;
-  return std::max(busy, workload.moved_bytes > cached_bytes ? real(workload.moved_bytes) / 1550 : 0);
+  const double uncached = workload.moved_bytes > cached_bytes ? real(workload.moved_bytes) / 1550 : 0;
+  return std::max(busy, uncached) + 0.05 * std::min(busy, uncached);
 }
 
 }  // namespace
