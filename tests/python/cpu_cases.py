@@ -108,6 +108,11 @@ def strided_groups(b):
     return b.layer(b.any(1, 46, 27, 25), 134, 3, 3, group=2, strides=[2, 2])
 
 
+@case("f32 panels|pairs")
+def strided_points_for_many_panels(b):
+    return b.layer(b.layer(b.any(1, 3, 28, 28), 256, 1, 1), 1024, 1, 1, strides=[2, 2])
+
+
 @case("f32 panels")
 def batched_product(b):
     return b.op("MatMul", b.any(3, 19, 45), b.op("Transpose", b.any(3, 70, 45), perm=[0, 2, 1]))

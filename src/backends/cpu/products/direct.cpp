@@ -36,8 +36,9 @@ class DirectJob final : public Job {
     const int64_t rows = piece.box.points();
     const std::span strips = piece.box.strips(piece.group, tiling_.extents(), piece.box.size, context.scratch);
     const bool is_ready = std::exchange(*context.kept, piece.number) == piece.number || layer_.is_depthwise();
-    Rows input = prepare_input(piece, strips, is_ready, context);
-    const Pairing pairing = layer_.factors.is_paired() ? balance(input, rows, is_ready, context.scratch) : Pairing();
+    const auto [input, pairing] = layer_.factors.is_paired()
+                                      ? balance_input(piece, strips, is_ready, context)
+                                      : std::pair(prepare_input(piece, strips, is_ready, context), Pairing());
     const Matrix sums{context.scratch.take(round_up(rows, amx_rows) * panels.width * 4), panels.width * 4};
 
     Lookahead lookahead;
@@ -105,15 +106,17 @@ class DirectJob final : public Job {
     return unfolded;
   }
 
-  // Replaces the rows by balanced copies of their windows.
-  Pairing balance(Rows& input, int64_t rows, bool is_ready, Scratch& scratch) const {
-    const int64_t room = round_up(rows, 4), pitch = (round_up(multiplication_.panels().depth * 4, 64) + 64) | 64;
-    const Rows balanced{scratch.take(room * pitch), even_offsets(room, pitch, scratch)};
-    auto* const terms = scratch.take<RowTerms>(room);
-    bool& is_paired = *scratch.take<bool>(1);
-    if (!is_ready) is_paired = kernels_.balance_rows(input, window_, rows, balanced, terms);
-    input = balanced;
-    return {is_paired, terms};
+  // Gives balanced copies of the windows. They are placed first, where no passing use of the memory reaches them.
+  std::pair<Rows, Pairing> balance_input(const Tiling::Piece& piece, std::span<const Strip> strips, bool is_ready,
+                                         Context& context) const {
+    const int64_t rows = piece.box.points(), room = round_up(rows, 4);
+    const int64_t pitch = (round_up(multiplication_.panels().depth * 4, 64) + 64) | 64;
+    const Rows balanced{context.scratch.take(room * pitch), even_offsets(room, pitch, context.scratch)};
+    auto* const terms = context.scratch.take<RowTerms>(room);
+    bool& is_paired = *context.scratch.take<bool>(1);
+    if (Context inner = context; !is_ready)
+      is_paired = kernels_.balance_rows(prepare_input(piece, strips, false, inner), window_, rows, balanced, terms);
+    return {balanced, {is_paired, terms}};
   }
 
   const Layer& layer_;
