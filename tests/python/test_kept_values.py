@@ -65,6 +65,26 @@ def test_a_step_copies_nothing_of_the_cache(device):
     assert model.report()["copied_bytes"] < 100 * 2 * 8 * 4
 
 
+@pytest.mark.parametrize("device", ["opencl", "cuda"], indirect=True)
+def test_a_step_of_one_token_is_two_launches_on_a_gpu(device):
+    b = marquet.Builder()
+    x = b.layer_normalization(b.input("x", "float32", [1, "new", 32]), normal(32), normal(32, seed=1))
+    parts = b.split(b.matmul(x, normal(32, 96, scale=0.2)), 2, [32] * 3)
+    query, *fresh = (b.reshape(part, [1, -1, 2, 16]).transpose(0, 2, 1, 3) for part in parts)
+    keys, values = (
+        b.concat([b.input(name, "float32", [1, 2, "past", 16]), part], 2)
+        for name, part in zip(CACHE, fresh, strict=True)
+    )
+    b.output("keys", keys)
+    b.output("values", values)
+    b.output("y", b.matmul(b.softmax(b.matmul(query, keys.transpose(0, 1, 3, 2))), values))
+    model, reference = (marquet.load(b, name, keep=CACHE) for name in (device, "reference"))
+    for seed, count in enumerate((70, 1, 1)):
+        feeds = {"x": normal(1, count, 32, seed=seed)}
+        assert_close(model.run(feeds), reference.run(feeds), 1e-5)
+    assert model.report()["launches"] == 2
+
+
 def test_networks_have_their_own_caches_and_reset_empties_one(device):
     steps = [tokens(2, 5), tokens(2, 2), tokens(2, 3)]
     expected = [results for results, _ in decoded_by_oracle(steps)]

@@ -106,6 +106,20 @@ def test_the_arena_may_exceed_the_largest_buffer_and_memory_may_run_out(device):
 
 
 @on_opencl
+def test_data_crosses_between_devices_in_place_where_memory_is_shared(device):
+    code = """
+        b = Network()
+        b.output("y", b.sqrt(abs(b.given(2**16)).astype("float64")).astype("float32") + 1)
+        model = marquet.load(b, "opencl,cpu")
+        np.testing.assert_array_equal(model.run(b.feeds)["y"], np.sqrt(abs(b.feeds["x0"])) + 1)
+        assert {segment["device"] for segment in model.report()["segments"]} == {"opencl:0", "cpu"}
+    """
+    if any(found.is_gpu for found in marquet.Engine("opencl").devices):
+        pytest.skip("a GPU may have memory of its own")
+    python(code, MARQUET_OPENCL_LIMITS="double=0 memory_bytes=100000")  # No room for any tensor.
+
+
+@on_opencl
 def test_a_large_output_is_written_in_place(device):
     code = """
         engine, b, layout = marquet.Engine("opencl"), marquet.Builder(), marquet.Layout("float32", [2**24])

@@ -11,7 +11,8 @@ namespace {
 const Instruction* main_load(const KernelSource& source, const Formula& formula) {
   const auto weight = [&](const Instruction& load) {
     const Buffer& buffer = source.buffer(load.source);
-    return std::tuple(std::popcount(load.index[0].axes()), buffer.role != Buffer::constant,
+    // A gather matters more than the load of its indices.
+    return std::tuple(load.index[0].uses_data(), std::popcount(load.index[0].axes()), buffer.role != Buffer::constant,
                       source.sizes().example(buffer.elements) * size_of(buffer.type));
   };
   const Instruction* found = nullptr;

@@ -9,8 +9,8 @@ namespace marquet::core::gpu {
 Index input_position(const Contraction& anchor, const Index& point);
 Operand windows_of(const Node& contraction);
 
-// The axis along which the operand's main load, the largest of those that use the most axes, is most nearly contiguous;
-// or -1.
+// The axis along which the operand's main load is most nearly contiguous; or -1. That is a gather, or else the
+// largest of those that use the most axes.
 int contiguous_axis(const KernelSource& source, const Operand& operand);
 // The most lanes along the axis, up to `limit`, that make a vector of that load.
 int operand_lanes(const KernelSource& source, const Operand& operand, int axis, int limit);
