@@ -66,8 +66,10 @@ class Device {
   // May add to plan.sizes, and may let go of constants as it packs them. The result does not refer to `plan`.
   virtual std::unique_ptr<Executable> compile(Plan& plan, const CompileOptions& options) = 0;
 
-  // Whether it has memory of its own. If not, the calls below work on host memory.
+  // Whether it has memory of its own. If not, allocate, upload and download work on host memory.
   virtual bool has_own_memory() const { return false; }
+  // Whether its kernels can work on host memory in place.
+  virtual bool shares_host_memory() const { return !has_own_memory(); }
   // The pointer held is the handle of an Address.
   virtual std::shared_ptr<void> allocate(size_t bytes);
   virtual void upload(void* handle, const void* from, size_t bytes);

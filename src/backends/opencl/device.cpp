@@ -71,6 +71,7 @@ class OpenclDevice : public Device {
   }
 
   bool has_own_memory() const override { return true; }
+  bool shares_host_memory() const override { return context_->limits().shares_host_memory; }
   std::shared_ptr<void> allocate(size_t bytes) override { return context_->allocate(static_cast<int64_t>(bytes)); }
   void upload(void* handle, const void* from, size_t bytes) override {
     context_->upload(static_cast<cl_mem>(handle), from, bytes);

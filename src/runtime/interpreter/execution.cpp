@@ -127,8 +127,10 @@ Held Execution::place_output(const Segment& segment, const Segment::Output& outp
                       compiler_.slots()[compiler_.main().outputs[output.model_output]].name);
     if (!given->device || given->device == segment.device) return {*given, output.shape};
   }
+  // Another device may be the next to read it, and then needs no copy.
+  const bool may_cross = compiler_.options().devices.size() > 1 && segment.device->shares_host_memory();
   const bool stays_on_device =
-      is_returned && !output.is_kept ? options_.outputs_on_device : !is_for_the_host(output.type, shape);
+      is_returned && !output.is_kept ? options_.outputs_on_device : !may_cross && !is_for_the_host(output.type, shape);
   Held tensor{DeviceArray::allocate(output.type, std::move(shape), stays_on_device ? segment.device : nullptr),
               output.shape};
   // No kernel writes the padding, which would otherwise show whatever the memory held before.
