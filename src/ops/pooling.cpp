@@ -34,9 +34,27 @@ Tensor pool(Tensor x, const Window& window, Type type, Op fold,
   });
 }
 
-Tensor sum_pool(Tensor x, const Window& window) {
-  return pool(x, window, register_type(x.type()), Op::add,
-              [&](Point& point, const Reading& reading) { return point.at(x, reading.index, reading.guards); });
+// A large window is folded along one axis after another, which takes far fewer steps.
+Tensor by_axes(Tensor x, const Window& window, const std::function<Tensor(Tensor, const Window&)>& fold) {
+  constexpr int64_t most_taps = 32;
+  if (element_count(window.kernel) <= most_taps || product(window_positions(window, x)) == 1) return fold(x, window);
+  for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
+    Window line = completed({.kernel = Integers(window.kernel.size(), 1), .ceil_mode = window.ceil_mode}, x);
+    line.kernel[axis] = window.kernel[axis];
+    line.strides[axis] = window.strides[axis];
+    line.dilations[axis] = window.dilations[axis];
+    line.before[axis] = window.before[axis];
+    line.after[axis] = window.after[axis];
+    x = fold(x, line);
+  }
+  return x;
+}
+
+Tensor sum_pool(Tensor whole, const Window& whole_window) {
+  return by_axes(whole, whole_window, [](Tensor x, const Window& window) {
+    return pool(x, window, register_type(x.type()), Op::add,
+                [&](Point& point, const Reading& reading) { return point.at(x, reading.index, reading.guards); });
+  });
 }
 
 // How many taps of the window at this position lie in [low, high).
@@ -50,8 +68,11 @@ Expr taps_between(const Window& window, int axis, Expr position, Expr low, Expr 
 
 Tensor max_pool(Tensor x, Window window) {
   require_number(x);
-  return pool(x, completed(std::move(window), x), x.type(), Op::maximum, [&](Point& point, const Reading& reading) {
-    return select(point.inside(reading.guards), point.at(x, reading.index, reading.guards), lowest(point, x.type()));
+  return by_axes(x, completed(std::move(window), x), [](Tensor part, const Window& taps) {
+    return pool(part, taps, part.type(), Op::maximum, [&](Point& point, const Reading& reading) {
+      const Scalar element = point.at(part, reading.index, reading.guards);
+      return select(point.inside(reading.guards), element, lowest(point, part.type()));
+    });
   });
 }
 

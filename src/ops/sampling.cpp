@@ -101,6 +101,27 @@ SampleTables sample_tables(Tensor x, Tensor regions, int axis, const RegionPooli
           builder.generate(register_type(x.type()), shape, [&](Point& point) { return tap(point).weight; })};
 }
 
+// Along one axis, the first pixel of each bin and the one after its last: [regions, bins, 2].
+Tensor bin_edges(Tensor x, Tensor regions, int axis, const RegionPooling& pooling) {
+  const Expr bins = axis == 0 ? pooling.height : pooling.width;
+  return x.builder().generate(i64, {regions.extent(0), bins, 2}, [&](Point& point) {
+    const auto corner = [&](int column) {
+      return round_away_from_zero(point.at(regions, {point.index[0], column - axis}) * pooling.scale);
+    };
+    const Scalar bin = maximum(corner(3) - corner(1) + 1, 1) / as_real(point, bins, x.type());
+    const Scalar place = as_real(point, point.index[1] + point.index[2], x.type()) * bin;
+    const Scalar edge = select(point.inside({{point.index[2], 1}}), apply(Op::floor, place), apply(Op::ceil, place));
+    return clamp(cast(corner(1) + edge, i64), 0, point.position(x.extent(axis + 2)));
+  });
+}
+
+Expr longest_bin(Tensor edges) {
+  const Tensor most = edges.builder().reduce(i64, {}, part_of(edges.shape(), 0, 2), Op::maximum, [&](Point& point) {
+    return maximum(point.at(edges, joined(point.index, {1})) - point.at(edges, joined(point.index, {0})), 1);
+  });
+  return edges.builder().known_integers(most)[0];
+}
+
 }  // namespace
 
 Taps linear_taps(Scalar coordinate) {
@@ -199,21 +220,21 @@ Tensor region_align(Tensor x, Tensor regions, Tensor images, const RegionPooling
 Tensor region_max_pool(Tensor x, Tensor regions, Tensor images, const RegionPooling& pooling) {
   require_regions(x, regions, images, pooling);
   const Shape shape{regions.extent(0), x.extent(1), pooling.height, pooling.width};
-  // Bins differ in size, so the window is the whole image and each pixel is tested.
-  const Tensor maxima = x.builder().reduce(x.type(), shape, spatial_shape(x), Op::maximum, [&](Point& point) {
+  if (is_empty(regions)) return filled(x.builder(), x.type(), shape, 0);
+  require(!is_empty(x), "an input of shape {} has nothing to sample", example_shape(x));
+  const std::array edges{bin_edges(x, regions, 0, pooling), bin_edges(x, regions, 1, pooling)};
+  // Bins differ in size, so the window is that of the largest and each pixel is tested.
+  const Shape window{longest_bin(edges[0]), longest_bin(edges[1])};
+  const Tensor maxima = x.builder().reduce(x.type(), shape, window, Op::maximum, [&](Point& point) {
     Scalar in_bin = point.integer(boolean, 1);
+    Index source{position_from(point.at(images, {point.index[0]}), x.extent(0)), point.index[1]};
     for (int axis = 0; axis < 2; ++axis) {
-      const auto edge = [&](int column) {
-        return round_away_from_zero(point.at(regions, {point.index[0], column - axis}) * pooling.scale);
-      };
-      const Scalar bin = maximum(edge(3) - edge(1) + 1, 1) / as_real(point, shape[axis + 2], x.type());
-      const Scalar number = as_real(point, point.index[axis + 2], x.type());
-      const Scalar pixel = as_real(point, point.index[axis + 4], x.type()) - edge(1);
-      in_bin = in_bin & (pixel >= apply(Op::floor, number * bin)) & (pixel < apply(Op::ceil, (number + 1) * bin));
+      const auto edge = [&](int side) { return point.at(edges[axis], {point.index[0], point.index[axis + 2], side}); };
+      const Scalar pixel = edge(0) + point.position(point.index[axis + 4]);
+      in_bin = in_bin & (pixel < edge(1));
+      source.push_back(point.bound(minimum(pixel, point.position(x.extent(axis + 2) - 1)), x.extent(axis + 2)));
     }
-    const Expr image = position_from(point.at(images, {point.index[0]}), x.extent(0));
-    return select(in_bin, point.at(x, {image, point.index[1], point.index[4], point.index[5]}),
-                  lowest(point, x.type()));
+    return select(in_bin, point.at(x, source), lowest(point, x.type()));
   });
   return map(maxima, [&](Scalar value) { return select(equal(value, lowest(value.writer(), x.type())), 0, value); });
 }

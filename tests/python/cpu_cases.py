@@ -304,3 +304,112 @@ def normalized_rows(b):
 @case("sorted rows", 0)
 def best_of_many(b):
     return b.top_k(b.any(3, 999, dtype="int8"), 7)[1]
+
+
+@case("sorted rows", 0)
+def best_of_many_floats(b):
+    x = b.data(4, 3001).round(1)
+    x[0, 2900], x[1, :200], x[2], x[3, 77] = np.nan, np.nan, np.arange(3001), -np.inf
+    return b.stack([b.op_outputs("TopK", 2, b.given(x), [20], largest=largest)[1] for largest in (0, 1)])
+
+
+@case("vector map")
+def windows_along_rows(b):
+    x = b.given(with_holes(b.data(1, 3, 9, 301)))
+    pools = [
+        b.op(name, x, kernel_shape=[3, 5], pads=[1, 2, 0, 4], strides=[1, stride])
+        for name in ("MaxPool", "AveragePool")
+        for stride in (1, 2, 3)
+    ]
+    return b.op("Concat", *pools, axis=3)
+
+
+@case("fold along rows", 0)
+def extremes_keep_nan(b):
+    x = b.data(6, 333)
+    x[0, 0], x[1, -1], x[2, 150], x[3, 5:7] = np.nan, np.nan, np.nan, [np.inf, -np.inf]
+    rows = b.given(x)
+    return b.stack([b.op(name, rows, [1]) for name in ("ReduceMin", "ReduceMax")])
+
+
+@case("vector map", 0)
+def quantizing_by_the_data(b):
+    return b.op_outputs("DynamicQuantizeLinear", 3, b.any(7, 999))[0]
+
+
+@case("vector map", 0)
+def wide_integers(b):
+    shifts = b.random.integers(0, 64, (2, 5, 777))
+    shifts[:, :3] |= 32
+    left, right = b.data(2, 5, 777, dtype="int64") >> shifts
+    right[:2] = np.abs(right[:2]) + 1
+    left[4, :2], right[4, :2] = np.iinfo(np.int64).min, [-1, 0]
+    x, y = b.given(left), b.given(right)
+    results = [b.op(name, x, y) for name in ("Add", "Mul", "Div", "Mod", "Max", "BitwiseXor")]
+    narrow = [b.op("Abs", x.astype(dtype)).astype("int64") for dtype in ("int8", "int32")]
+    whole = b.stack([*results, *narrow, (x.astype("float64") * 3).astype("int64"), b.op("Abs", x)])
+    # A comparison of floats would miss the low bits.
+    return b.op("Mod", whole, np.int64(1000003))
+
+
+@case("vector map", 1e-14)
+def functions_of_doubles(b):
+    x = b.given(np.array([*np.linspace(-3, 3, 298), -800, 0, np.nan, np.inf, -np.inf]))
+    return b.stack([b.op(name, x) for name in ("Exp", "Log", "Tanh", "Sigmoid", "Sin", "Cos", "Sqrt", "Round")])
+
+
+@case("vector rows", 1e-14)
+def softmax_of_doubles(b):
+    return b.op("Softmax", b.given(with_holes(b.data(1, 3, 6, 37)).astype(np.float64)))
+
+
+@case("vector map", 1e-6)
+def powers_of_any_sign(b):
+    bases, exponents = np.meshgrid(np.float32([-7.5, -1, -0.0, 0, 0.3, 9]), np.arange(1, 17, dtype=np.float32) / 2)
+    x, y = b.given(bases), b.given(exponents)
+    return b.op("Pow", x, y) / b.given(np.maximum(np.abs(bases), 1) ** exponents)
+
+
+@case("vector map", 0)
+def remainders_are_exact(b):
+    divisors = b.data(999)
+    multiples = divisors * b.random.integers(-9999, 9999, 999).astype(np.float32)
+    return b.op("Mod", b.given(multiples), b.given(divisors), fmod=1)
+
+
+@case("vector map", 0)
+def narrow_transposes(b):
+    turned = [b.op("Transpose", b.any(37, 53, dtype=dtype)).astype("int32") for dtype in ("uint8", "int16")]
+    return b.stack([*turned, b.op("Transpose", b.any(37, 53, dtype="int64")).astype("int32")])
+
+
+@case("64-bit blocks", 1e-14)
+def product_of_doubles(b):
+    return b.op("MatMul", b.any(2, 133, 141).astype("float64"), b.any(141, 150).astype("float64"))
+
+
+@case("64-bit blocks", 0)
+def product_of_integers(b):
+    return b.op("MatMul", b.any(7, 33, dtype="int32"), b.any(33, 19, dtype="int32"))
+
+
+@case("running totals down columns")
+def running_sums(b):
+    return b.op("CumSum", b.any(3, 70, 531), np.int64(1), reverse=1)
+
+
+@case("ordered map", 0)
+def scattered_sums(b):
+    rows = b.op(
+        "ScatterND", b.any(9, 150), b.given(b.random.integers(-9, 9, (300, 1))), b.any(300, 150), reduction="add"
+    )
+    return b.op(
+        "ScatterElements", rows, b.given(b.random.integers(0, 5, (9, 70))), b.any(9, 70), axis=1, reduction="add"
+    )
+
+
+@case("vector map")
+def sampled_image(b):
+    grid = b.data(2, 13, 11, 2)
+    grid[0, 0, 0] = np.nan, 1e30
+    return b.op("GridSample", b.given(with_holes(b.data(2, 19, 9, 10))), b.given(grid))

@@ -66,6 +66,18 @@ def test_a_case_takes_its_schedule_and_gives_the_same_bits_on_any_threads(device
         np.testing.assert_allclose(other, first, rtol=0, atol=tolerance)
 
 
+def test_maps_too_large_for_the_caches(device):
+    x = np.arange(8501 * 1001, dtype=np.int32).reshape(8501, 1001)
+    for write, expected in [
+        (lambda b, given: given.transpose(1, 0), x.T),
+        (lambda b, given: b.op("Pad", given, [1, 0, 2, 0]), np.pad(x, [(1, 2), (0, 0)])),
+        (lambda b, given: given + given, x + x),
+    ]:
+        b = marquet.Builder()
+        b.output("y", write(b, b.input("x", x.dtype, x.shape)))
+        assert np.array_equal(marquet.load(b, device).run({"x": x})["y"], expected)
+
+
 def test_an_idle_model_uses_no_processor(device):
     def helper_ticks():
         states = [path.read_text().rpartition(")") for path in Path("/proc/self/task").glob("*/stat")]

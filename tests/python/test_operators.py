@@ -57,6 +57,15 @@ def pool(g, r):
     return g.AveragePool(image(g, r, 2, rank), count_include_pad=r.between(0, 1), **options)
 
 
+@sweep(8)
+def large_pool(g, r):
+    options = {"kernel_shape": r.between(6, 9, 2), "strides": r.between(1, 3, 2), "pads": r.between(0, 4, 4)}
+    x = g.input(r.reals(1, 2, *r.between(12, 20, 2)))
+    if r.between(0, 1):
+        return g.MaxPool(x, outputs=2, ceil_mode=r.between(0, 1), **options)
+    return g.AveragePool(x, count_include_pad=r.between(0, 1), **options)
+
+
 @sweep(40)
 def resize(g, r):
     modes = {

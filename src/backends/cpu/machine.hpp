@@ -13,7 +13,7 @@ struct Machine {
   bool has_byte_dot = false, has_bf16_dot = false, has_amx = false;
   bool has_spare_adders = false;    // Whether additions of whole vectors take nothing from its multipliers.
   bool byte_dot_is_signed = false;  // In its input. Weights are always signed.
-  int64_t level1_bytes = 0, level2_bytes, level3_bytes = 0;
+  int64_t level1_bytes = 0, level2_bytes = 0;
 
   // Uses no more than the level that MARQUET_CPU_LEVEL names, if it is set.
   static Machine detect();

@@ -5,23 +5,30 @@
 
 namespace marquet::core::cpu {
 
+// How a formula stores its elements.
+enum class Manner : uint8_t {
+  plain,
+  streamed,  // Past the caches, if it only copies them. Its load then writes them, and has this manner.
+  added      // They are floats, which it adds to those in their places, row after row.
+};
+
 // A load or store of a formula, or one of its results, and the ways in which a chunk's elements are reached.
 struct Access {
   Type type;   // A storage type.
   int source;  // A buffer if there is a locator, and otherwise a matrix.
   std::optional<Locator> locator;
   bool is_store = false;
-  uint64_t fill = 0;     // The bits that a load gives where a guard fails.
-  bool streams = false;  // A direct store that goes past the caches.
-  // Set if a chain can read it as a window, though it is not direct.
-  std::optional<Locator::Run> window = {};
+  uint64_t fill = 0;  // The bits that a load gives where a guard fails.
+  Manner manner = Manner::plain;
+  std::optional<Locator::Run> run = {};  // The locator's, unless it is direct.
 
   Spread spread() const { return locator && !is_store ? locator->spread() : by_point; }
   // Whether each row lies in one piece, or has only one element to read.
   bool is_direct() const { return !locator || locator->is_contiguous() || (spread() & by_column) == 0; }
 
-  // Whether a chain works on a copy of its elements.
-  bool is_held() const { return streams || (!is_direct() && !window); }
+  // Whether a chain can read it in place none the less, or else works on a copy of its elements.
+  bool is_window() const { return run && !is_store && size_of(type) == 4 && (run->step == 4 || run->step == 8); }
+  bool is_held() const { return manner == Manner::added || (!is_direct() && !is_window()); }
 
   // Where the rows of a direct access or a window lie, as a chain wants them.
   Rows rows(const Chunk& chunk, std::span<const Matrix> matrices, Context& context) const;

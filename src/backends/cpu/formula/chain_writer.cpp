@@ -64,7 +64,7 @@ bool ChainWriter::can_compute(const Formula& formula, const Instruction& instruc
   if (op == Op::cast) return !(from == u32 && instruction.type == f32) && !(from == f32 && instruction.type == u32);
   if (op == Op::divide || op == Op::remainder) return from == f32;
   const bool orders = op == Op::minimum || op == Op::maximum || op == Op::less || op == Op::less_equal;
-  return !(orders && from == u32) && !(op == Op::abs && from != f32 && is_signed(from));
+  return !orders || from != u32;
 }
 
 Step::Fetch ChainWriter::fetch_of(Type storage) {
@@ -146,6 +146,7 @@ void ChainWriter::compute_unary(const Instruction& instruction) {
     wrap(type);
   } else if (instruction.op == Op::abs) {
     if (type == f32) act_with(Step::bit_and, INT32_MAX);
+    if (type != f32 && is_signed(type)) act(Step::abs_integer), wrap(type);
   } else {
     act(spelling_of(instruction.op).on_floats);
   }

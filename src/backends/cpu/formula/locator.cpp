@@ -55,9 +55,7 @@ class Locator::Evaluator {
     if (part.term != nullptr) return add(*part.term, locator_.unit_, sums, scratch);
     const Number* const positions = values(part.guard.position, scratch);
     const Number* const extents = values(part.guard.extent, scratch);
-    for (int64_t i = 0, count = count_; i < count; ++i) {
-      sums[i] += positions[i].integer < 0 || positions[i].integer >= extents[i].integer ? outside : 0;
-    }
+    locator_.kernels_->mark_outside(positions, extents, outside, count_, sums);
   }
 
  private:
@@ -69,7 +67,7 @@ class Locator::Evaluator {
 
   Number* values(Expr value, Scratch& scratch) const {
     auto* const sums = scratch.take<Number>(count_);
-    std::fill_n(&sums->integer, count_, value.constant());
+    locator_.kernels_->count_up(value.constant(), 0, count_, &sums->integer);
     for (const Term& term : value.terms()) add(term, 1, &sums->integer, scratch);
     return sums;
   }

@@ -7,8 +7,8 @@
 namespace marquet::core::cpu {
 
 Program::Program(const Formula& formula, const Shape& shape, const Binding& binding, std::optional<Type> stored,
-                 bool streams)
-    : kernels_(&binding.machine.kernels), symbols_(binding.symbols), formula_(formula), streams_(streams) {
+                 Manner manner)
+    : kernels_(&binding.machine.kernels), symbols_(binding.symbols), formula_(formula), manner_(manner) {
   const Integers extents = binding(shape);
   columns_ = extents.back();
   rows_ = element_count(extents) / columns_;
@@ -25,13 +25,14 @@ Program::Program(const Formula& formula, const Shape& shape, const Binding& bind
   choose_cells();
   hoist_cells();
   link_stores();
-  if (streams) stream_stores();
   write_chain();
   const auto copy = only_copy();
   if (copy && copy->second->is_direct()) {
     // A chain is quicker on short rows, and the C library on long ones.
-    const int64_t shortest = copy->first->is_direct() ? 2048 : 512;
-    only_moves_ = copy->first->is_held() || streams || columns_ * size_of(copy->first->type) >= shortest;
+    const int64_t shortest = copy->first->is_direct() && manner != Manner::streamed ? 2048 : 512;
+    only_moves_ =
+        copy->first->is_held() || copy->second->is_held() || columns_ * size_of(copy->first->type) >= shortest;
+    if (only_moves_ && manner == Manner::streamed) lines_[operand_lines_[0]].access->manner = manner;
   }
   choose_chunks();
 }
@@ -52,10 +53,8 @@ void Program::describe(int number, const Integers& extents, const Binding& bindi
     line.access = {type, step.source, locator(step.index[0], size_of(type)), step.op == Op::store};
     const Number fill = number_of(step);
     kernels_->cells->narrow(type, &fill, 1, reinterpret_cast<std::byte*>(&line.access->fill));
-    if (step.op == Op::load && size_of(type) == 4 && !line.access->is_direct()) {
-      const std::optional<Locator::Run> run = line.access->locator->run();
-      if (run && (run->step == 4 || run->step == 8)) line.access->window = run;
-    }
+    if (!line.access->is_direct()) line.access->run = line.access->locator->run();
+    if (step.op == Op::store && manner_ == Manner::added) line.access->manner = manner_;
   } else if (step.op == Op::position || step.op == Op::inside || step.op == Op::bound) {
     line.position = locator(step.op == Op::position ? step.index[0] : 0, 1);
     spread = line.position->spread();
@@ -119,12 +118,6 @@ void Program::link_stores() {
   }
 }
 
-void Program::stream_stores() {
-  for (Line& line : lines_) {
-    if (line.access && line.access->is_store && !line.is_cells && line.access->is_direct()) line.access->streams = true;
-  }
-}
-
 void Program::write_chain() {
   std::vector<int> uses(lines_.size());
   for (size_t n = 0; n < lines_.size(); ++n) {
@@ -148,8 +141,8 @@ void Program::write_chain() {
       writer.store(step.arguments[0], line.access->type, operand);
     } else if (!line.is_cells && !line.access) {
       writer.look_up(n, operand);
-    } else if (!line.is_cells && line.access->window) {
-      writer.define(n, line.access->window->step == 4 ? ChainStep::window : ChainStep::window_by_pairs, operand);
+    } else if (!line.is_cells && line.access->is_window()) {
+      writer.define(n, line.access->run->step == 4 ? ChainStep::window : ChainStep::window_by_pairs, operand);
     } else {
       const bool is_whole = line.is_cells || size_of(line.access->type) == 4;
       writer.define(n, is_whole ? fetches[spreads_[n]] : ChainWriter::fetch_of(line.access->type), operand);
@@ -176,30 +169,30 @@ void Program::choose_chunks() {
   };
   const auto is_gathered = [&](int n) {
     const Line& line = lines_[n];
-    return line.access && !line.access->is_direct() && (line.is_cells || only_moves_ || !line.access->window);
+    return line.access && !line.access->is_direct() && (line.is_cells || only_moves_ || !line.access->is_window());
   };
   const auto may_transpose = [&](int n) { return is_gathered(n) && !lines_[n].access->locator->has_point_part(); };
   const auto any = [&](const auto& test) {
     return std::ranges::any_of(cell_lines_, test) || std::ranges::any_of(operand_lines_, test);
   };
-  // Whatever is not read in place is held for a whole chunk, which should stay in the first cache.
   const int64_t point_cells = std::ranges::count_if(cell_lines_, [&](int n) { return is_by_point(n); });
   const bool holds_cells = point_cells > 0;
-  int64_t points = 256 * 2048, row_unit = 1;
-  chunk_columns_ = 2048;
-  if (only_moves_ && !holds_cells && !any(is_gathered)) {
-    std::tie(points, chunk_columns_) = std::pair(256 * columns_, columns_);
-  } else if (only_moves_ && !holds_cells) {
-    std::tie(points, chunk_columns_, row_unit) = std::tuple(16384, 1024, 16);
+  const auto choose = [&](int64_t points, int64_t columns, int64_t row_unit) {
+    chunk_columns_ = columns;
+    chunk_rows_ = round_up(points / std::clamp<int64_t>(columns_, 8, columns), row_unit);
+  };
+  if (only_moves_ && !holds_cells && any(is_gathered)) {
+    manner_ == Manner::streamed ? choose(65536, 4096, 16) : choose(16384, 1024, 16);
   } else if (rows_ >= 16 && any(may_transpose)) {
-    std::tie(points, chunk_columns_, row_unit) = std::tuple(2048, 128, 16);
-  } else if (holds_cells || streams_ || any([&](int n) { return is_gathered(n) && is_by_point(n); })) {
-    points = chunk_columns_ = point_cells > 4 ? 512 : holds_cells && !steps_.empty() ? 1024 : 2048;
-    if (columns_ < 256) row_unit = chain_rows;
-  } else if (rows_ == 1) {
-    chunk_columns_ = 16384;
+    // What is not read in place is held for a whole chunk, which should stay in the first cache.
+    choose(2048, 128, 16);
+  } else if (holds_cells || manner_ == Manner::added || any([&](int n) { return is_gathered(n) && is_by_point(n); })) {
+    const int64_t points = point_cells > 4 ? 512 : holds_cells && !steps_.empty() ? 1024 : 2048;
+    choose(points, points, columns_ < 256 ? chain_rows : 1);
+  } else {
+    chunk_rows_ = 256;
+    chunk_columns_ = only_moves_ ? columns_ : rows_ == 1 ? 16384 : 2048;
   }
-  chunk_rows_ = std::min<int64_t>(256, round_up(points / std::min(columns_, chunk_columns_), row_unit));
   // Each instruction on cells has a cost for each chunk, which many rows should share.
   if (!holds_cells && cells_by(by_row) + cells_by(by_column) > 16) chunk_rows_ = std::max<int64_t>(chunk_rows_, 128);
 }
@@ -321,7 +314,7 @@ Rows Program::held_rows(int number, const Chunk& chunk, std::span<const Matrix> 
 // The elements of a copy need no chain.
 void Program::move_only(const Chunk& chunk, std::span<const Matrix> matrices, Context context) const {
   const Access &load = *lines_[operand_lines_[0]].access, &store = *lines_[operand_lines_[1]].access;
-  if (!store.streams) return load.move(chunk, matrices, store.rows(chunk, matrices, context), *kernels_, context);
+  if (!store.is_held()) return load.move(chunk, matrices, store.rows(chunk, matrices, context), *kernels_, context);
   const Rows rows =
       load.is_direct() ? load.rows(chunk, matrices, context) : held_rows(operand_lines_[0], chunk, matrices, context);
   store.move(chunk, matrices, rows, *kernels_, context);
@@ -345,7 +338,7 @@ void Program::run_chunk(Chunk chunk, std::span<const Matrix> matrices, Context c
       operands[k] = held_rows(n, chunk, matrices, context);
     } else if (access) {
       operands[k] = access->rows(chunk, matrices, context);
-      if (access->window) windows[k] = access->window_of(chunk.columns);
+      if (access->is_window()) windows[k] = access->window_of(chunk.columns);
     } else {
       operands[k] = {reinterpret_cast<std::byte*>(const_cast<uint8_t*>(tables_.at(n).data()))};
     }
@@ -385,7 +378,7 @@ void Program::run(const Tile& tile, std::span<const Matrix> matrices, Context co
       run_chunk({{{strips, count}, columns}, rows, column}, matrices, context);
     }
   }
-  if (streams_) hwy::FlushStream();
+  if (manner_ == Manner::streamed) hwy::FlushStream();
 }
 
 }  // namespace marquet::core::cpu

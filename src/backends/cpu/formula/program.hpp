@@ -9,10 +9,9 @@ namespace marquet::core::cpu {
 // and whatever it depends on, is computed first as cells, and only once for a row or a column where it varies no more.
 class Program {
  public:
-  // The formula's results are written in `stored`, if it is given, and otherwise in their own types. With `streams`,
-  // long rows are stored past the caches.
+  // The formula's results are written in `stored`, if it is given, and otherwise in their own types.
   Program(const Formula& formula, const Shape& shape, const Binding& binding, std::optional<Type> stored = {},
-          bool streams = false);
+          Manner manner = Manner::plain);
 
   // The anchor's result n is read from matrices[n], and the formula's own result n is written there.
   void run(const Tile& tile, std::span<const Matrix> matrices, Context context) const;
@@ -46,7 +45,6 @@ class Program {
   bool is_by_point(int number) const { return (spreads_[number] | (rows_ == 1 ? by_row : by_nothing)) == by_point; }
   void choose_cells();
   void hoist_cells();
-  void stream_stores();
   void link_stores();
   void write_chain();
   void choose_chunks();
@@ -70,7 +68,8 @@ class Program {
   std::vector<int> cell_lines_, operand_lines_;
   std::vector<ChainStep> steps_;
   int64_t slots_ = 0, rows_, columns_, chunk_rows_, chunk_columns_;
-  bool only_moves_ = false, streams_;
+  bool only_moves_ = false;
+  Manner manner_;
 };
 
 }  // namespace marquet::core::cpu

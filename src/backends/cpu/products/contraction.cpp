@@ -102,6 +102,7 @@ Step contraction_step(const Node& original, const Loading& loading) {
   const int64_t depth = element_count(std::span(weights).subspan(2));
 
   const bool is_dot_product = contraction.spatial_rank() == 0 && node.domain.back() == 1;
+  if (type != f32 && !has_bytes && contraction.spatial_rank() == 0 && !is_dot_product) return wide_product_step(node);
   if ((type != f32 && !has_bytes) || is_dot_product || std::ssize(node.domain) > most_box_axes) {
     Node reduction = contraction_as_reduce(node);
     simplify_loops(reduction, loading.example.symbols);

@@ -21,5 +21,6 @@ std::optional<Node> as_depthwise(const Node& node, const Loading& loading);
 Factors depthwise_factors(const Node& depthwise);
 // A window of one point reads a view of the input, which then has the shape of the output.
 Node without_idle_strides(Node node);
+Step wide_product_step(const Node& original);
 
 }  // namespace marquet::core::cpu

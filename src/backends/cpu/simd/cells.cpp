@@ -1,4 +1,4 @@
-// These loops are plain enough for the compiler to vectorise for each instruction set.
+// Most of these loops are plain enough for the compiler to vectorise for each instruction set.
 
 #include "backends/cpu/simd/targets.hpp"
 
@@ -6,17 +6,18 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/cells.cpp"
 #include <hwy/foreach_target.h>
 // The order matters.
-#include <hwy/highway.h>
+#include <hwy/contrib/math/math-inl.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "backends/cpu/simd/cells.hpp"
-#include "backends/cpu/simd/kernels.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace marquet::core::cpu::HWY_NAMESPACE {
 namespace {
+namespace hn = hwy::HWY_NAMESPACE;
 
 // The member of a Number that holds a T.
 template <class T>
@@ -47,6 +48,55 @@ HWY_NOINLINE bool each(const CellArrays& arrays, Function function) {
 
 #define EACH(T, expression) each<T>(arrays, [=](T x, [[maybe_unused]] T y) HWY_ATTR { return expression; })
 
+using Doubles = hn::CappedTag<double, 8>;
+using Reals = hn::Vec<Doubles>;
+constexpr int64_t lanes = hn::MaxLanes(Doubles());
+
+// Highway's functions hold only between two bounds. Other elements go to the C library.
+bool each_within(double low, double high, Reals (*function)(Reals), Op op, const CellArrays& arrays) {
+  for (int64_t i = 0; i < arrays.count; i += lanes) {
+    const int64_t count = std::min(lanes, arrays.count - i);
+    double given[lanes] = {}, found[lanes];
+    if (count < lanes) std::copy_n(as<double>(arrays.left) + i, count, given);
+    const Reals x = hn::LoadU(Doubles(), count < lanes ? given : as<double>(arrays.left) + i);
+    const auto is_within = hn::And(hn::Ge(x, hn::Set(Doubles(), low)), hn::Le(x, hn::Set(Doubles(), high)));
+    if (count == lanes && hn::AllTrue(Doubles(), is_within)) {
+      hn::StoreU(function(x), Doubles(), as<double>(arrays.out) + i);
+      continue;
+    }
+    hn::StoreU(function(x), Doubles(), found);
+    for (int64_t n = 0; n < count; ++n) {
+      const Number one = arrays.left[i + n];
+      arrays.out[i + n].real = one.real >= low && one.real <= high ? found[n] : compute(op, f64, f64, one, one).real;
+    }
+  }
+  return true;
+}
+
+Reals exp_of(Reals x) { return hn::Exp(Doubles(), x); }
+Reals log_of(Reals x) { return hn::Log(Doubles(), x); }
+Reals tanh_of(Reals x) { return hn::Tanh(Doubles(), x); }
+Reals sin_of(Reals x) { return hn::Sin(Doubles(), x); }
+Reals cos_of(Reals x) { return hn::Cos(Doubles(), x); }
+Reals sigmoid_of(Reals x) {
+  const Reals one = hn::Set(Doubles(), 1);
+  return hn::Div(one, hn::Add(one, exp_of(hn::Neg(x))));
+}
+
+bool compute_function(Op op, const CellArrays& arrays) {
+  // clang-format off
+  switch (op) {
+    case Op::exp: return each_within(-700, 700, exp_of, op, arrays);
+    case Op::sigmoid: return each_within(-700, 700, sigmoid_of, op, arrays);
+    case Op::tanh: return each_within(-700, 700, tanh_of, op, arrays);
+    case Op::log: return each_within(1e-300, 1e300, log_of, op, arrays);
+    case Op::sin: return each_within(-1000, 1000, sin_of, op, arrays);
+    case Op::cos: return each_within(-1000, 1000, cos_of, op, arrays);
+    default: return false;
+  }
+  // clang-format on
+}
+
 // These give false for an operation that is too rare to have a loop of its own.
 template <class Real>
 bool compute_rounded(Op op, const CellArrays& arrays) {
@@ -57,7 +107,7 @@ bool compute_rounded(Op op, const CellArrays& arrays) {
     case Op::multiply: return EACH(double, static_cast<Real>(x * y));
     case Op::divide: return EACH(double, static_cast<Real>(x / y));
     case Op::sqrt: return EACH(double, static_cast<Real>(std::sqrt(x)));
-    default: return false;
+    default: return std::is_same_v<Real, double> && compute_function(op, arrays);
   }
   // clang-format on
 }
@@ -197,6 +247,45 @@ void add_multiples(const Number* terms, int64_t factor, int64_t count, int64_t* 
   for (int64_t i = 0; i < count; ++i) sums[i] += as<int64_t>(terms)[i] * factor;
 }
 
+void mark_outside(const Number* positions, const Number* extents, int64_t mark, int64_t count, int64_t* sums) {
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t position = as<int64_t>(positions)[i];
+    sums[i] += (position < 0) | (position >= as<int64_t>(extents)[i]) ? mark : 0;
+  }
+}
+
+template <class T>
+void multiply_block(Matrix left, Matrix right, Matrix sums, int64_t depth) {
+  constexpr int64_t vectors = std::min<int64_t>(cell_block_columns / lanes, 2);
+  const hn::Rebind<T, Doubles> tag;
+  for (int64_t column = 0; column < cell_block_columns; column += vectors * lanes) {
+    hn::Vec<decltype(tag)> totals[cell_block_rows * vectors];
+    const auto place = [&](Matrix matrix, int64_t row, int i) {
+      return matrix.row<T>(row) + column + i % vectors * lanes;
+    };
+    MARQUET_UNROLL for (int i = 0; i < cell_block_rows * vectors; ++i) totals[i] =
+        hn::LoadU(tag, place(sums, i / vectors, i));
+    for (int64_t step = 0; step < depth; ++step) {
+      MARQUET_UNROLL for (int i = 0; i < cell_block_rows * vectors; ++i) {
+        totals[i] += hn::Set(tag, left.row<T>(i / vectors)[step]) * hn::LoadU(tag, place(right, step, i));
+      }
+    }
+    MARQUET_UNROLL for (int i = 0; i < cell_block_rows * vectors; ++i)
+        hn::StoreU(totals[i], tag, place(sums, i / vectors, i));
+  }
+}
+
+void multiply(bool is_real, Matrix left, Matrix right, Matrix sums, int64_t rows, int64_t depth, int64_t columns) {
+  for (int64_t column = 0; column < columns; column += cell_block_columns) {
+    for (int64_t row = 0; row < rows; row += cell_block_rows) {
+      (is_real ? multiply_block<double> : multiply_block<uint64_t>)({left.row<std::byte>(row), left.pitch},
+                                                                    {right.data + column * 8, right.pitch},
+                                                                    {sums.row<std::byte>(row) + column * 8, sums.pitch},
+                                                                    depth);
+    }
+  }
+}
+
 // Calls `function` with a value of the C++ type, if there is one.
 template <class Function>
 bool with_native_type(Type type, Function function) {
@@ -237,7 +326,8 @@ void narrow(Type type, const Number* from, int64_t count, std::byte* to) {
 }
 
 void add_cells(Kernels& kernels) {
-  static constexpr CellKernels all{compute_cells, select_cells, bound_cells, count_up, add_multiples, widen, narrow};
+  static constexpr CellKernels all{compute_cells, select_cells, bound_cells, count_up, add_multiples,
+                                   mark_outside,  multiply,     widen,       narrow};
   kernels.cells = &all;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/simd/kernels.hpp"
 #include "ir/evaluate_formula.hpp"
 
 // Loops over arrays of numbers of any type. They serve what does not fit a chain's 32-bit lanes.
@@ -13,6 +14,8 @@ struct CellArrays {
   bool right_repeats = false;  // It is one number, which goes with every element.
 };
 
+constexpr int64_t cell_block_rows = 4, cell_block_columns = 16;
+
 struct CellKernels {
   // As core::compute.
   void (*compute)(Op op, Type type, Type operand_type, const CellArrays& arrays);
@@ -22,6 +25,10 @@ struct CellKernels {
   bool (*bound)(const Number* positions, int64_t turn, int64_t extent, int64_t count, Number* out);
   void (*count_up)(int64_t first, int64_t step, int64_t count, int64_t* out);
   void (*add_multiples)(const Number* terms, int64_t factor, int64_t count, int64_t* sums);
+  // Adds `mark` to each sum whose position is not in [0, extent).
+  void (*mark_outside)(const Number* positions, const Number* extents, int64_t mark, int64_t count, int64_t* sums);
+  // Adds left * right to sums, in doubles or wrapping integers. Rows and columns count whole blocks.
+  void (*multiply)(bool is_real, Matrix left, Matrix right, Matrix sums, int64_t rows, int64_t depth, int64_t columns);
   // Between numbers and elements of a storage type.
   void (*widen)(Type type, const std::byte* from, int64_t count, Number* to);
   void (*narrow)(Type type, const Number* from, int64_t count, std::byte* to);

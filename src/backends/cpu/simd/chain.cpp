@@ -76,12 +76,7 @@ struct Place {
   }
   template <class T>
   HWY_INLINE void write_narrowed(Vector value, const Rows& rows, int i) const {
-#if HWY_TARGET == HWY_AVX3  // The value is in range, so one truncation does for Highway's saturating packs.
-    if constexpr (sizeof(T) == 1) write<T>({_mm512_cvtepi32_epi8(as_ints(value).raw)}, rows, i);
-    if constexpr (sizeof(T) == 2) write<T>({_mm512_cvtepi32_epi16(as_ints(value).raw)}, rows, i);
-#else
-    write<T>(hn::DemoteTo(Narrow<T>(), as_ints(value)), rows, i);
-#endif
+    write<T>(narrowed<T>(value), rows, i);
   }
 };
 
@@ -330,6 +325,9 @@ HWY_INLINE const ChainStep* act(const Chain& chain, const ChainStep* step, const
       break;
     case ChainStep::sqrt:
       EACH x[i] = hn::Sqrt(x[i]);
+      break;
+    case ChainStep::abs_integer:
+      EACH x[i] = as_floats(hn::Abs(as_ints(x[i])));
       break;
     case ChainStep::to_float:
       EACH x[i] = hn::ConvertTo(Floats(), as_ints(x[i]));

@@ -16,6 +16,17 @@ template <class T>
 using Narrow = hn::Rebind<T, Floats>;
 using Halves = hn::Vec<Narrow<uint16_t>>;
 
+// For integers that are in the range of T.
+template <class T>
+HWY_INLINE hn::Vec<Narrow<T>> narrowed(Vector value) {
+#if HWY_TARGET == HWY_AVX3  // One truncation does for Highway's saturating packs.
+  if constexpr (sizeof(T) == 1) return {_mm512_cvtepi32_epi8(as_ints(value).raw)};
+  if constexpr (sizeof(T) == 2) return {_mm512_cvtepi32_epi16(as_ints(value).raw)};
+#else
+  return hn::DemoteTo(Narrow<T>(), as_ints(value));
+#endif
+}
+
 HWY_INLINE Vector widen_f16(Halves bits) {
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128  // Highway's emulation has no infinities and truncates.
   uint16_t from[lanes];
@@ -50,11 +61,7 @@ HWY_INLINE Vector load_bytes(const void* from, int64_t count) {
 
 // The lowest byte of each lane.
 HWY_INLINE void store_bytes(Vector value, void* to, int64_t count) {
-#if HWY_TARGET == HWY_AVX3
-  const hn::Vec<Bytes> bytes{_mm512_cvtepi32_epi8(as_ints(value).raw)};
-#else
-  const auto bytes = hn::DemoteTo(Bytes(), hn::And(as_ints(value), hn::Set(Ints(), 255)));
-#endif
+  const auto bytes = narrowed<uint8_t>(HWY_TARGET == HWY_AVX3 ? value : as_floats(hn::And(as_ints(value), hn::Set(Ints(), 255))));
   count == lanes ? hn::StoreU(bytes, Bytes(), static_cast<uint8_t*>(to)) : store_some(bytes, Bytes(), to, count);
 }
 
@@ -91,13 +98,9 @@ class ByteLookUp {
 
 HWY_INLINE Vector quantize(Vector value, const Quantizer& quantizer) {
   const Vector x = at_most(at_least(value, splat(quantizer.low)), splat(quantizer.high));
-#if HWY_NATIVE_FMA && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
   // One correction by the exact remainder gives the rounded quotient, several times sooner than a division.
   const Vector reciprocal = splat(quantizer.reciprocal), estimate = x * reciprocal;
-  const Vector quotient = hn::MulAdd(hn::NegMulAdd(estimate, splat(quantizer.scale), x), reciprocal, estimate);
-#else
-  const Vector quotient = x / splat(quantizer.scale);
-#endif
+  const Vector quotient = has_fused_multiply_add ? hn::MulAdd(hn::NegMulAdd(estimate, splat(quantizer.scale), x), reciprocal, estimate) : x / splat(quantizer.scale);
   const Vector origin = splat(integer_shift - quantizer.zero);
   const auto code = hn::Sub(as_ints(quotient + splat(integer_shift)), as_ints(origin));
   return as_floats(hn::IfThenElseZero(hn::RebindMask(Ints(), hn::Eq(x, x)), code));

@@ -76,7 +76,7 @@ struct ChainStep {
     floor, ceil, round, sqrt, to_integer, round_f16, round_bf16,
     // On integers.
     add_integer, subtract_integer, multiply_integer, minimum_integer, maximum_integer, equal_integer, less_integer,
-    bit_and, bit_or, bit_xor, shift_left, shift_right, shift_right_unsigned, to_float,
+    bit_and, bit_or, bit_xor, shift_left, shift_right, shift_right_unsigned, abs_integer, to_float,
     // Keeps the register where slot 0 is not zero, and takes the operand elsewhere.
     select,
     // Functions of floats.
@@ -226,8 +226,11 @@ struct Kernels {
 
   // to.row(c)[r] = from.row(r)[c], for elements of four bytes.
   void (*transpose)(Rows from, Rows to, int64_t rows, int64_t columns);
+  // The same for elements of one or two bytes.
+  void (*transpose_narrow)(int64_t size, Rows from, Rows to, int64_t rows, int64_t columns);
   void (*copy_rows)(Matrix from, Matrix to, int64_t rows, int64_t bytes);
-  // Copies without bringing the target into the caches. Another thread sees it only after a fence.
+  // These two write whole cache lines without bringing them in. Another thread sees those only after a fence.
+  void (*transpose_streamed)(Rows from, Rows to, int64_t rows, int64_t columns);
   void (*stream)(const std::byte* from, int64_t bytes, std::byte* to);
   // Fold floats into `totals`, which has an entry for each column or for each row.
   void (*fold_down)(Fold, Matrix values, int64_t rows, int64_t columns, float* totals);

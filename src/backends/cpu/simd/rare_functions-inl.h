@@ -48,7 +48,7 @@ inline HWY_NOINLINE Vector rare_function(ChainStep::Action action, Vector x) {
 }
 
 // For positive, finite x. The error of the logarithm grows with the exponent, so both are taken in doubles.
-HWY_INLINE Vector power(Vector x, Vector y) {
+HWY_INLINE Vector large_power(Vector x, Vector y) {
   using Doubles = hn::CappedTag<double, std::max<int64_t>(lanes / 2, 1)>;
   const hn::Rebind<float, Doubles> half;
   float bases[lanes], exponents[lanes];
@@ -62,12 +62,32 @@ HWY_INLINE Vector power(Vector x, Vector y) {
   return load(bases);
 }
 
+// These two give false, for the C library to take over, unless every lane is an ordinary case.
+HWY_INLINE bool power(Vector x, Vector y, Vector& result) {
+  const auto vanishes = hn::And(hn::Eq(x, splat(0)), hn::Gt(y, splat(0)));
+  const Vector size = hn::IfThenElse(vanishes, splat(1), hn::Abs(x));
+  const Vector exponent = y * rare_function(ChainStep::log, size);
+  if (!hn::AllTrue(Floats(), hn::Lt(hn::Abs(exponent), splat(87)))) return false;
+  result = hn::AllTrue(Floats(), hn::Lt(hn::Abs(exponent), splat(2))) ? exp(exponent) : large_power(size, y);
+  result = hn::IfThenZeroElse(vanishes, result);
+  const auto is_whole = hn::Eq(hn::Floor(y), y), is_even = hn::Eq(hn::Floor(y * splat(0.5)) * splat(2), y);
+  result = hn::IfThenElse(hn::AndNot(is_even, is_whole), hn::CopySignToAbs(result, x), result);
+  result = hn::IfThenElse(hn::AndNot(is_whole, hn::Lt(x, splat(0))), splat(NAN), result);
+  return true;
+}
+
+HWY_INLINE bool remainder(Vector x, Vector y, Vector& result) {
+  const Vector divisor = hn::Abs(y), quotient = hn::Floor(hn::Abs(x) / divisor);
+  // A fused multiply-add makes it exact. The quotient may have been rounded up to a whole number.
+  const Vector rest = hn::NegMulAdd(quotient, divisor, hn::Abs(x));
+  result = hn::CopySign(hn::IfThenElse(hn::Lt(rest, splat(0)), rest + divisor, rest), x);
+  return has_fused_multiply_add && hn::AllTrue(Floats(), hn::And(hn::Lt(quotient, splat(0x1p23F)), hn::IsFinite(y)));
+}
+
 inline HWY_NOINLINE Vector rare_function(ChainStep::Action action, Vector x, Vector y) {
-  if (action == ChainStep::power) {
-    const Vector exponent = y * rare_function(ChainStep::log, x);
-    if (hn::AllTrue(Floats(), hn::Lt(hn::Abs(exponent), splat(2)))) return exp(exponent);
-    if (hn::AllTrue(Floats(), hn::Lt(hn::Abs(exponent), splat(87)))) return power(x, y);
-  }
+  Vector result = x;
+  if (action == ChainStep::power ? power(x, y, result) : action == ChainStep::remainder && remainder(x, y, result))
+    return result;
   const auto function = action == ChainStep::power ? ::powf : action == ChainStep::atan2 ? ::atan2f : ::fmodf;
   float left[lanes], right[lanes];
   store(x, left);

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <utility>
 
-#include "backends/cpu/simd/math-inl.h"
+#include "backends/cpu/simd/conversions-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace marquet::core::cpu::HWY_NAMESPACE {
@@ -29,27 +29,66 @@ HWY_INLINE void transpose_square(Vector (&square)[lanes]) {
 #endif
 }
 
+constexpr int64_t line_bytes = 64;
+
+// Narrow elements pass through whole lanes.
+template <class T, bool streams>
 HWY_INLINE void transpose_block(Rows from, Rows to, int64_t row, int64_t column, int64_t height, int64_t width) {
   Vector square[lanes];
   MARQUET_UNROLL for (int i = 0; i < lanes; ++i) {
-    square[i] = i < height ? load_some(from.row<float>(row + i) + column, width) : splat(0);
+    if constexpr (sizeof(T) == 4) {
+      square[i] = i < height ? load_some(from.row<T>(row + i) + column, width) : splat(0);
+    } else {
+      square[i] = as_floats(hn::PromoteTo(Ints(), hn::LoadU(Narrow<T>(), from.row<T>(row + i) + column)));
+    }
   }
   transpose_square(square);
   MARQUET_UNROLL for (int i = 0; i < lanes; ++i) {
-    if (i < width) store_some(square[i], to.row<float>(column + i) + row, height);
+    if constexpr (sizeof(T) == 4) {
+      if (streams) hn::Stream(square[i], Floats(), to.row<T>(column + i) + row);
+      if (!streams && i < width) store_some(square[i], to.row<T>(column + i) + row, height);
+    } else {
+      hn::StoreU(narrowed<T>(square[i]), Narrow<T>(), to.row<T>(column + i) + row);
+    }
   }
 }
 
 // It reads a few rows from end to end, since the processor follows only so many streams by itself.
+template <class T>
 void transpose(Rows from, Rows to, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; row += lanes) {
-    const int64_t height = std::min(lanes, rows - row);
-    int64_t column = 0;
-    for (; height == lanes && column + lanes <= columns; column += lanes)
-      transpose_block(from, to, row, column, lanes, lanes);
-    for (; column < columns; column += lanes)
-      transpose_block(from, to, row, column, height, std::min(lanes, columns - column));
+    for (int64_t column = 0; column < columns; column += lanes) {
+      const int64_t height = std::min(lanes, rows - row), width = std::min(lanes, columns - column);
+      if (height == lanes && width == lanes) {
+        transpose_block<T, false>(from, to, row, column, lanes, lanes);
+      } else if (sizeof(T) == 4) {
+        transpose_block<T, false>(from, to, row, column, height, width);
+      } else {
+        for (int64_t r = row; r < row + height; ++r) {
+          for (int64_t c = column; c < column + width; ++c) to.row<T>(c)[r] = from.row<T>(r)[c];
+        }
+      }
+    }
   }
+}
+
+void transpose_streamed(Rows from, Rows to, int64_t rows, int64_t columns) {
+  uintptr_t addresses = 0;
+  for (int64_t column = 0; column < columns; ++column) addresses |= reinterpret_cast<uintptr_t>(to.row<float>(column));
+  if (vector_bytes != line_bytes || addresses % line_bytes != 0 || (rows | columns) % lanes != 0)
+    return transpose<float>(from, to, rows, columns);
+  // What is read a few blocks later.
+  const Rows ahead = from + 4 * (columns > lanes ? vector_bytes : lanes * (from.offsets[1] - from.offsets[0]));
+  for (int64_t row = 0; row < rows; row += lanes) {
+    for (int64_t column = 0; column < columns; column += lanes) {
+      MARQUET_UNROLL for (int i = 0; i < lanes; ++i) __builtin_prefetch(ahead.row<float>(row + i) + column, 0, 2);
+      transpose_block<float, true>(from, to, row, column, lanes, lanes);
+    }
+  }
+}
+
+void transpose_narrow(int64_t size, Rows from, Rows to, int64_t rows, int64_t columns) {
+  (size == 1 ? transpose<uint8_t> : transpose<uint16_t>)(from, to, rows, columns);
 }
 
 void copy_rows(Matrix from, Matrix to, int64_t rows, int64_t bytes) {
@@ -69,9 +108,10 @@ void copy_rows(Matrix from, Matrix to, int64_t rows, int64_t bytes) {
 }
 
 void stream(const std::byte* from, int64_t bytes, std::byte* to) {
-  constexpr int64_t line = 64;
-  const int64_t head = std::min<int64_t>(bytes, -reinterpret_cast<uintptr_t>(to) % line);
-  const int64_t tail = head + (bytes - head) / line * line;
+  const int64_t head = std::min<int64_t>(bytes, -reinterpret_cast<uintptr_t>(to) % line_bytes);
+  const int64_t tail = head + (bytes - head) / line_bytes * line_bytes;
+  // The lines that it shares with its neighbours are stored as usual, and would hold up all the rest.
+  __builtin_prefetch(to + 3 * bytes, 1);
   if (head > 0) std::memcpy(to, from, head);
   for (int64_t i = head; i < tail; i += vector_bytes)
     hn::Stream(load(from + i), Floats(), reinterpret_cast<float*>(to + i));
@@ -115,6 +155,12 @@ struct Folder {
   }
 
   static HWY_INLINE Vector of_lanes(Vector total) {
+    if (keeps_nan && fold >= Fold::minimum && hn::AllFalse(Floats(), hn::IsNaN(total)))
+      return Folder<fold, false>::with_all_partners(total);
+    return with_all_partners(total);
+  }
+
+  static HWY_INLINE Vector with_all_partners(Vector total) {
     MARQUET_UNROLL for (int distance = 1; distance < lanes; distance *= 2) {
       const auto partners = hn::Xor(hn::Iota(Ints(), 0), hn::Set(Ints(), distance));
       total = apply(total, hn::TableLookupLanes(total, hn::IndicesFromVec(Floats(), partners)));
@@ -280,7 +326,9 @@ void normalize(RowFunction function, Matrix from, Matrix to, int64_t rows, int64
 }
 
 void add_rows(Kernels& kernels) {
-  kernels.transpose = transpose;
+  kernels.transpose = transpose<float>;
+  kernels.transpose_streamed = transpose_streamed;
+  kernels.transpose_narrow = transpose_narrow;
   kernels.copy_rows = copy_rows;
   kernels.stream = stream;
   kernels.fold_down = fold_down;

@@ -26,6 +26,7 @@ using Vector = hn::Vec<Floats>;
 constexpr int64_t lanes = hn::MaxLanes(Floats());
 constexpr int64_t vector_bytes = lanes * 4;
 constexpr int registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 32 : 16;
+constexpr bool has_fused_multiply_add = HWY_NATIVE_FMA && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
 
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE Vector load(const void* from) { return hn::LoadU(Floats(), static_cast<const float*>(from)); }

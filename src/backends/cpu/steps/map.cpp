@@ -8,16 +8,18 @@ namespace {
 
 // What such a map stores would be gone from the caches before it is read.
 bool outgrows_caches(const Node& node, const Binding& binding) {
+  // A processor may report more, but a core seldom has the use of it.
+  constexpr int64_t cached_bytes = 32 << 20;
   const std::vector<int> written = node.writes();
   const auto size = static_cast<int64_t>(written.empty() ? 0 : size_of(binding.types[written[0]]));
-  return binding(node.domain.back()) * size >= 64 &&
-         binding(product(node.domain)) * size > binding.machine.level3_bytes;
+  return binding(node.domain.back()) * size >= 64 && binding(product(node.domain)) * size > cached_bytes;
 }
 
 class MapJob final : public Job {
  public:
   MapJob(const Node& node, const Binding& binding)
-      : program_(node.epilogue, node.domain, binding, {}, outgrows_caches(node, binding)),
+      : program_(node.epilogue, node.domain, binding, {},
+                 outgrows_caches(node, binding) ? Manner::streamed : Manner::plain),
         wanted_(
             tasks_for(program_.rows() * program_.columns() * divide_up(std::ssize(node.epilogue.code), 8), binding)),
         rows_(program_.rows(), wanted_, program_.rows() >= 16 * wanted_ ? 8 : 1),
@@ -34,16 +36,38 @@ class MapJob final : public Job {
   Cut rows_, columns_;
 };
 
+int64_t loads_of_base(const Node& update) {
+  return std::ranges::count_if(update.epilogue.code, [&](const Instruction& step) {
+    return step.op == Op::load && step.source == update.as<Update>()->base;
+  });
+}
+
+// If an update only adds floats to the elements in their places: the same, but storing those floats.
+std::optional<Formula> added_terms(const Node& update, const Binding& binding) {
+  Formula formula = update.epilogue;
+  Instruction& store = formula.code.back();
+  if (loads_of_base(update) != 1 || store.op != Op::store || binding.types[store.source] != f32 ||
+      std::ranges::count(formula.code, Op::store, &Instruction::op) != 1) {
+    return {};
+  }
+  const Instruction& sum = formula.code[store.arguments[0]];
+  if (sum.op != Op::add) return {};
+  const Instruction& old = formula.code[sum.arguments[0]];
+  if (old.op != Op::load || old.source != store.source || old.index != store.index || old.guards != store.guards)
+    return {};
+  store.arguments[0] = sum.arguments[1];
+  return formula;
+}
+
 // The ordered axis is the last but one. Within a chunk rows are stored in order, but all are loaded first.
 class UpdateJob final : public Job {
  public:
-  UpdateJob(const Node& node, const Binding& binding)
-      : program_(node.epilogue, node.domain, binding),
+  UpdateJob(const Node& node, const Binding& binding) : UpdateJob(node, added_terms(node, binding), binding) {}
+
+  UpdateJob(const Node& node, const std::optional<Formula>& terms, const Binding& binding)
+      : program_(terms.value_or(node.epilogue), node.domain, binding, {}, terms ? Manner::added : Manner::plain),
         ordered_(binding(node.domain[node.domain.size() - 2])),
-        reads_itself_(std::ranges::count(node.epilogue.code, true,
-                                         [&](const Instruction& step) {
-                                           return step.op == Op::load && step.source == node.as<Update>()->base;
-                                         }) > 0),
+        reads_itself_(!terms && loads_of_base(node) > 0),
         // Rows are often cut, and their pieces should stay long.
         wanted_(std::min<int64_t>(binding.threads, tasks_for(program_.rows() * program_.columns() * 4, binding))),
         outer_(program_.rows() / ordered_, wanted_),

@@ -8,9 +8,6 @@ namespace {
 
 constexpr int64_t points_held = 4096, longest_unrolled_window = 32;
 
-// Every fold of integers can be done on 64 bits and cut down afterwards.
-Type folded_type(Type type) { return is_float(type) || type == u64 ? type : i64; }
-
 // Folds dense matrices of f32 or of a 64-bit type.
 class Folder {
  public:
@@ -181,17 +178,12 @@ Node unrolled(const Node& node, const Shape& window) {
   return {Map{}, node.domain, writer.finish()};
 }
 
-Node widened(Node node) {
-  Formula& input = node.as<Reduce>()->input.formula;
-  FormulaWriter writer;
-  std::vector<Scalar> terms = writer.splice(input, nullptr);
-  for (Scalar& term : terms) term = cast(term, folded_type(term.type()));
-  input = writer.finish(terms);
-  node.epilogue = rewritten(node.epilogue, [](FormulaWriter& into, const Instruction& step) -> std::optional<Scalar> {
-    if (step.op != Op::result) return {};
-    return cast(into.result(step.source, folded_type(step.type)), step.type);
-  });
-  return node;
+// Every fold of integers can be done on 64 bits and cut down afterwards. Floats are quicker, where they are exact.
+Node with_foldable_types(const Node& node) {
+  const bool compares =
+      std::ranges::all_of(node.as<Reduce>()->folds, [](Op op) { return op == Op::minimum || op == Op::maximum; });
+  return widened(node,
+                 [&](Type type) { return type == f32 || (compares && size_of(type) < 4) ? f32 : cell_type(type); });
 }
 
 }  // namespace
@@ -203,14 +195,15 @@ Step reduce_step(const Node& original, const Loading& loading) {
   const int64_t along_kept = load_step(source.formula, kept - 1, loading);
   const int64_t along_window = load_step(source.formula, rank - 1, loading);
   const Integers extents = loading.example(source.shape);
-  const bool is_down = extents[kept - 1] >= 8 && (extents.back() < 8 || (along_kept == 1 && along_window != 1));
+  const bool is_down =
+      extents[kept - 1] >= 8 && (extents.back() < 8 || along_kept == 1 || (along_kept == 2 && along_window == 1));
 
   const Expr taps = product(window);
   if (taps.is_constant() && taps.constant() <= longest_unrolled_window && (is_down || extents.back() < 8) &&
       taps.constant() * std::ssize(source.formula.code) <= 512) {
     return map_step(unrolled(original, window), loading);
   }
-  Node node = widened(original);
+  Node node = with_foldable_types(original);
   if (!is_down) return step_of<ReduceJob<false>>("fold along rows", node);
   Operand& input = node.as<Reduce>()->input;
   input = with_axis_moved(input, kept - 1, rank - 1);

@@ -70,9 +70,21 @@ class NormalizeJob final : public RowJob {
                                 static_cast<float>(anchor_.epsilon));
     }
     for (int64_t row = 0; row < rows; ++row) {
-      std::memmove(places.to.row<Number>(row), places.from.row<Number>(row), length() * sizeof(Number));
-      normalize_row(anchor_.kind, anchor_.epsilon, std::span(places.to.row<Number>(row), length()));
+      const std::span line(places.to.row<Number>(row), length());
+      std::memmove(line.data(), places.from.row<Number>(row), line.size_bytes());
+      anchor_.kind == Normalize::softmax ? softmax(line) : normalize_row(anchor_.kind, anchor_.epsilon, line);
     }
+  }
+
+  void softmax(std::span<Number> line) const {
+    const auto apply = [&](Op op, Number other) {
+      kernels_.cells->compute(op, f64, f64, {line.data(), &other, length(), line.data(), true});
+    };
+    apply(Op::subtract, std::ranges::max(line, {}, &Number::real));
+    apply(Op::exp, {});
+    Number sum{.real = 0};
+    for (const Number weight : line) sum.real += weight.real;
+    apply(Op::divide, sum);
   }
 
   const Kernels& kernels_;
@@ -97,6 +109,49 @@ class ScanJob final : public RowJob {
   }
 
   const Scan& anchor_;
+};
+
+// The totals run along the last axis but one.
+class ScanDownJob final : public Job {
+ public:
+  ScanDownJob(const Node& node, const Binding& binding)
+      : anchor_(*node.as<Scan>()),
+        kernels_(*binding.machine.kernels.cells),
+        input_(anchor_.input.formula, node.domain, binding),
+        epilogue_(node.epilogue, node.domain, binding),
+        length_(binding(node.domain[node.domain.size() - 2])),
+        outer_(input_.rows() / length_, tasks_for(input_.rows() * input_.columns(), binding)),
+        columns_(input_.columns(), std::max(divide_up(input_.columns(), widest), binding.threads / outer_.parts), 16) {}
+
+  int64_t tasks() const override { return outer_.parts * columns_.parts; }
+
+  void run(int64_t task, Context context) const override {
+    const Range outer = outer_[task / columns_.parts], columns = columns_[task % columns_.parts];
+    const int64_t width = columns.count, height = divide_up(2048, width);
+    const Type type = anchor_.input.type();
+    // The row before the first holds the totals so far.
+    Number* const totals = context.scratch.take<Number>((height + 1) * width) + width;
+    const Matrix matrix{reinterpret_cast<std::byte*>(totals), width * 8};
+    for (int64_t first = outer.first * length_, end = outer.end() * length_; first < end; first += height) {
+      const Range rows{first, std::min(height, end - first)};
+      input_.run(rows, columns, matrix, context);
+      for (int64_t row = 0; row < rows.count; ++row) {
+        auto* const line = matrix.row<Number>(row);
+        if ((first + row) % length_ > 0) kernels_.compute(anchor_.fold, type, type, {line, line - width, width, line});
+      }
+      std::copy_n(matrix.row<Number>(rows.count - 1), width, totals - width);
+      epilogue_.run(rows, columns, matrix, context);
+    }
+  }
+
+ private:
+  static constexpr int64_t widest = 512;
+
+  const Scan& anchor_;
+  const CellKernels& kernels_;
+  Program input_, epilogue_;
+  int64_t length_;
+  Cut outer_, columns_;
 };
 
 class SortJob final : public RowJob {
@@ -124,19 +179,6 @@ class SortJob final : public RowJob {
 
   const Sort& anchor_;
 };
-
-// The same node, with its anchor working on 64-bit values.
-Node widened(Node node) {
-  Formula& input = node.operands()[0]->formula;
-  const Type type = input.result().type, wide = is_float(type) ? f64 : type == u64 ? u64 : i64;
-  FormulaWriter writer;
-  input = writer.finish(cast(writer.splice(input, nullptr)[0], wide));
-  node.epilogue = rewritten(node.epilogue, [&](FormulaWriter& into, const Instruction& step) -> std::optional<Scalar> {
-    if (step.op != Op::result || step.source != 0) return {};
-    return cast(into.result(0, wide), type);
-  });
-  return node;
-}
 
 // A softmax over a few classes is written out, so that lanes hold different rows.
 Node unrolled_softmax(const Node& node) {
@@ -181,11 +223,22 @@ Step normalize_step(const Node& original, const Loading& loading) {
   return step_of<NormalizeJob>("vector rows", node);
 }
 
-Step scan_step(const Node& node, const Loading& /*loading*/) {
-  return step_of<ScanJob>("running totals", widened(node));
+Step scan_step(const Node& original, const Loading& loading) {
+  Node node = widened(original, cell_type);
+  Operand& input = node.as<Scan>()->input;
+  const int last = static_cast<int>(node.domain.size()) - 1;
+  for (int axis = 0; axis < last; ++axis) {
+    if (load_step(input.formula, axis, loading) != 1 || loading.example(node.domain[axis]) < 16) continue;
+    node.epilogue = with_axis_moved({node.domain, node.epilogue}, axis, last).formula;
+    input = with_axis_moved(input, axis, last);
+    node.domain = input.shape;
+    return step_of<ScanDownJob>("running totals down columns", node);
+  }
+  return step_of<ScanJob>("running totals", node);
 }
+
 Step sort_step(const Node& node, const Loading& /*loading*/) {
-  return step_of<SortJob>("sorted rows", node.as<Sort>()->input.type() == f32 ? node : widened(node));
+  return step_of<SortJob>("sorted rows", widened(node, [](Type type) { return type == f32 ? f32 : cell_type(type); }));
 }
 
 }  // namespace marquet::core::cpu

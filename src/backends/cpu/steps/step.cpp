@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/loops.hpp"
+#include "ir/scalar.hpp"
 
 namespace marquet::core::cpu {
 
@@ -38,6 +39,22 @@ int64_t tasks_for(int64_t points, const Binding& binding) {
   if (threads == 1) return 1;
   return most < threads ? most : std::clamp<int64_t>(most / threads / 4, 1, tasks_per_thread) * threads;
 }
+
+Node widened(Node node, const std::function<Type(Type)>& wide) {
+  for (Operand* operand : node.operands()) {
+    FormulaWriter writer;
+    std::vector<Scalar> results = writer.splice(operand->formula, nullptr);
+    for (Scalar& result : results) result = cast(result, wide(result.type()));
+    operand->formula = writer.finish(results);
+  }
+  node.epilogue = rewritten(node.epilogue, [&](FormulaWriter& into, const Instruction& step) -> std::optional<Scalar> {
+    if (step.op != Op::result) return {};
+    return cast(into.result(step.source, wide(step.type)), step.type);
+  });
+  return node;
+}
+
+Type cell_type(Type type) { return is_float(type) ? f64 : type == u64 ? u64 : i64; }
 
 Operand reordered(const Operand& operand, const std::vector<int>& order) {
   Shape shape;

@@ -58,6 +58,11 @@ Step step_of(std::string schedule, const Node& node) {
 // How many tasks are worth making of light work on this many points.
 int64_t tasks_for(int64_t points, const Binding& binding);
 
+// The same node, with its anchor working on values of the types that `wide` gives.
+Node widened(Node node, const std::function<Type(Type)>& wide);
+// The type of eight bytes that holds every value of a register type.
+Type cell_type(Type type);
+
 // The same tensor, whose axis n is the old axis order[n].
 Operand reordered(const Operand& operand, const std::vector<int>& order);
 Operand with_axis_moved(const Operand& operand, int from, int to);
