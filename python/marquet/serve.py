@@ -40,8 +40,9 @@ def _serve(args: argparse.Namespace) -> None:
         # Ray Serve opens one port of each replica on every address regardless, so they also demand a secret.
         secret = secrets.token_hex(32)
         os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secret)
-        # Ray gives its workers the lowest priority, at which they fail to start on a busy machine.
-        os.environ.setdefault("RAY_worker_niceness", "0")
+        # By default Ray gives its workers a low priority and its proxy 5 s to start, which fails on a busy machine.
+        for variable, value in {"RAY_worker_niceness": "0", "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60"}.items():
+            os.environ.setdefault(variable, value)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray
@@ -50,6 +51,8 @@ def _serve(args: argparse.Namespace) -> None:
         raise Error(f'serve needs Ray: pip install "marquet[ray]" ({error})') from error
     from marquet.ray import Limits, SharedModel, application
 
+    if sys.stderr.isatty():
+        print("Starting Ray...", file=sys.stderr)
     local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if args.address == "local" else {}
     ray.init(args.address, logging_level="warning", log_to_driver=False, **local)
     model = SharedModel(args.model, args.device, precision=args.precision, threads=args.threads)

@@ -19,6 +19,7 @@ BACK_ENDS = "reference,cpu,opencl,cuda"
 os.environ.update(MARQUET_PYTHON=sys.executable, PYTHONPATH=f"{PACKAGE.parent}:{Path(__file__).parent}")
 # Ray stays on loopback, reports nothing, and does not let a busy machine starve its workers.
 os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0", RAY_worker_niceness="0")
+os.environ.update(RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S="60")
 # Ray Serve opens one port of each replica on every address regardless, so the clusters demand a secret.
 os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
 # A background job inherits a Ctrl-C that is ignored, and some tests press it.

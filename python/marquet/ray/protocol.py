@@ -123,7 +123,7 @@ def write_response(model_name: str, request: Request, results: Mapping[str, Any]
             continue
         entry = {"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape}
         if is_binary:
-            blobs.append(array.tobytes())
+            blobs.append(array.ravel().view(np.uint8))
             entries.append(entry | {"parameters": {"binary_data_size": array.nbytes}})
         else:
             entries.append(entry | {"data": array.ravel().tolist()})
