@@ -18,6 +18,13 @@ function(marquet_optimize)
   endif()
 endfunction()
 
+# Loops that choose between floats are vectorised only if they need not set errno or raise exceptions in order.
+function(marquet_optimize_floats file)
+  marquet_optimize(${file})
+  set_property(SOURCE ${file} APPEND PROPERTY COMPILE_OPTIONS -fno-math-errno -fno-trapping-math)
+  set_property(SOURCE ${file} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+endfunction()
+
 # Fused and unfused results agree only if the compiler never merges a multiply with an add.
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers -ffp-contract=off)
 

@@ -1,1 +1,1 @@
-marquet_optimize(src/ops/boxes.cpp)
+marquet_optimize_floats(${CMAKE_CURRENT_LIST_DIR}/boxes.cpp)

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/formula/program.hpp"
 #include "backends/cpu/steps/step.hpp"
+#include "ir/loops.hpp"
 
 namespace marquet::core::cpu {
 namespace {
@@ -131,10 +132,22 @@ Step map_step(const Node& node, const Loading& loading) {
   return step_of<MapJob>("vector map", {Map{}, map.shape, map.formula});
 }
 
-Step update_step(const Node& node, const Loading& /*loading*/) {
-  const int rank = static_cast<int>(node.domain.size());
-  const Operand map = rank < 2 ? Operand{joined(rank == 0 ? Shape{1} : node.domain, {1}), node.epilogue}
-                               : with_axis_moved({node.domain, node.epilogue}, rank - 2, rank - 1);
+Step update_step(const Node& node, const Loading& loading) {
+  Operand map{node.domain.empty() ? Shape{1} : node.domain, node.epilogue};
+  if (map.shape.size() == 1)
+    return step_of<UpdateJob>("ordered map", {node.anchor, joined(map.shape, {1}), map.formula});
+  // The columns run along the axis whose stores lie closest together, unless it is very short.
+  const auto store = std::ranges::find(map.formula.code, Op::store, &Instruction::op);
+  const auto cost = [&](int axis) {
+    const int64_t extent = loading.example(map.shape[axis]),
+                  step = step_along(store->index[0], axis, loading.example.symbols);
+    return std::pair(-std::min<int64_t>(extent, 8), step > 0 ? step : INT64_MAX);
+  };
+  const int last = static_cast<int>(map.shape.size()) - 1;
+  int best = last - 1;
+  for (int axis = 0; store != map.formula.code.end() && axis < last; ++axis)
+    best = cost(axis) < cost(best) ? axis : best;
+  map = with_axis_moved(map, best, last);
   return step_of<UpdateJob>("ordered map", {node.anchor, map.shape, map.formula});
 }
 
