@@ -22,7 +22,8 @@ struct Call {
   GraphBuilder& builder;
   std::vector<Item> inputs;
   std::vector<Item> outputs = {};
-  Lookups* lookups = nullptr;  // Filled in, if it is set.
+  Lookups* lookups = nullptr;           // Filled in, if it is set.
+  std::optional<Tensor> measured = {};  // What the operator's `measure` gave, if that ran as a step of its own.
 
   int64_t opset() const { return node.opset; }
   bool has_input(size_t number) const;
@@ -58,6 +59,9 @@ void require_all_read(const Node& node, const Lookups& lookups);
 struct Operator {
   std::function<void(Call&)> lower = {};
   std::function<std::vector<Array>(const Node&, std::span<const std::optional<Array>>)> on_host = {};
+  // If the extents of its loops depend on its data: an operator that gives them, from the same node. They are then free
+  // sizes, where otherwise each new input would be compiled in.
+  std::shared_ptr<const Operator> measure = {};
 };
 
 // By "Conv" for the default domain, and "com.microsoft.Gelu" or "marquet.Border" for others. Control flow is not here.

@@ -11,6 +11,8 @@ struct Tap {
 };
 using Taps = std::vector<Tap>;
 
+// A size or position, as a float in which elements of the type are computed.
+Scalar as_real(Point& point, Expr size, Type type);
 Taps linear_taps(Scalar coordinate);
 // Keys's cubic convolution kernel, at a distance that is not negative.
 Scalar cubic_weight(Scalar distance, double coefficient);
@@ -28,16 +30,5 @@ struct GridSampling {
 Tensor grid_sample(Tensor x, Tensor grid, const GridSampling& sampling);
 // The grid for matrices of shape [batch, spatial rank, spatial rank + 1].
 Tensor affine_grid(Tensor matrices, const Shape& positions, bool align_corners);
-
-// Regions are rows of x1, y1, x2, y2 in the image that `images` names. Results are [regions, channels, height, width].
-struct RegionPooling {
-  int64_t height, width;
-  double scale = 1;     // From the regions' coordinates to pixels.
-  int64_t samples = 0;  // Along each axis of a bin, or 0 for about one to a pixel.
-  bool average = true, half_pixel = true;
-};
-Tensor region_align(Tensor x, Tensor regions, Tensor images, const RegionPooling& pooling);
-// The maximum over whole pixels, or 0 for an empty bin.
-Tensor region_max_pool(Tensor x, Tensor regions, Tensor images, const RegionPooling& pooling);
 
 }  // namespace marquet::core

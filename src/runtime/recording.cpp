@@ -97,6 +97,12 @@ std::vector<core::Tensor> Recording::results_of(core::onnx::Call& call) {
     core::onnx::Lookups read;
     if (call.node.op_type.ends_with("uantizeLinear")) read.attributes.emplace("axis");
     call.lookups = &read;
+    if (definition->measure) {
+      // The extents of its loops have no bearing on its results' shapes.
+      core::onnx::Call measuring = call;
+      definition->measure->lower(measuring);
+      call.measured = scratch.constant(core::ones_like(std::get<core::Tensor>(measuring.outputs[0])));
+    }
     definition->lower(call);
     call.lookups = nullptr;
     core::onnx::require_all_read(call.node, read);

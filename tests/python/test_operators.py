@@ -320,6 +320,25 @@ def test_a_recurrent_layer_takes_any_length_in_a_few_blocks(operator, gates, dir
     assert model.report()["compilations"] == compilations
 
 
+@pytest.mark.parametrize("operator", ["RoiAlign", "MaxRoiPool"])
+def test_new_regions_compile_nothing(operator, device):
+    def pooling(seed):
+        g, r = Graph(), Random(seed)
+        x, starts = g.input(r.reals(2, 17, 40, 40)), np.abs(r.reals(6, 2)) * 5
+        boxes = np.hstack([starts, starts + np.linspace(1, 16 + 2 * seed, 6, dtype=np.float32)[:, None]])
+        images = np.arange(6) % 2
+        if operator == "RoiAlign":
+            return g, g.RoiAlign(x, g.input(boxes), images, output_height=3, output_width=3)
+        return g, g.MaxRoiPool(x, g.input(np.c_[images, boxes].astype(np.float32)), pooled_shape=[3, 3])
+
+    g, output = pooling(0)
+    model = g.check(output, device)
+    compilations = model.report()["compilations"]
+    for g, output in map(pooling, (1, 2, 3)):
+        np.testing.assert_allclose(model.run(g.feeds)[output], g.expected(output)[0], atol=1e-5)
+    assert model.report()["compilations"] == compilations
+
+
 @pytest.mark.parametrize("length", [1, 7, 400, 1024])
 def test_fourier_transforms(length, device):
     graph, x = Graph(), Random(0).reals(3, length, 2)

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "onnx/operators/operators.hpp"
+#include "ops/regions.hpp"
 #include "ops/resize.hpp"
 #include "ops/sampling.hpp"
 
@@ -110,21 +111,37 @@ Tensor affine_grid_node(Call& call) {
   return affine_grid(call.input(0), part_of(shape, 2, shape.size()), call.integer("align_corners", 0) != 0);
 }
 
-Tensor roi_align(Call& call) {
+RegionPooling roi_align(const Call& call) {
   const int corners = call.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"},
                                   call.opset() < 16 ? "output_half_pixel" : "half_pixel");
-  return region_align(
-      call.input(0), call.input(1), call.input(2),
-      {call.integer("output_height", 1), call.integer("output_width", 1), call.real("spatial_scale", 1),
-       call.integer("sampling_ratio", 0), call.choice("mode", {"avg", "max"}, "avg") == 0, corners == 0});
+  const auto method = static_cast<RegionPooling::Method>(call.choice("mode", {"avg", "max"}, "avg"));
+  return {call.input(0),
+          call.input(1),
+          call.input(2),
+          method,
+          call.integer("output_height", 1),
+          call.integer("output_width", 1),
+          call.real("spatial_scale", 1),
+          call.integer("sampling_ratio", 0),
+          corners == 0};
 }
 
-Tensor max_roi_pool(Call& call) {
+RegionPooling max_roi_pool(const Call& call) {
   const Integers bins = call.integers("pooled_shape");
   require(bins.size() == 2, "pooled_shape must have 2 entries, but is {}", bins);
-  const Tensor regions = call.input(1);
-  return region_max_pool(call.input(0), slice(regions, 1, 1, 4), pick(regions, 1, 0),
-                         {bins[0], bins[1], call.real("spatial_scale", 1)});
+  const Tensor rows = call.input(1);
+  return {call.input(0), slice(rows, 1, 1, 4),         pick(rows, 1, 0), RegionPooling::largest_pixel, bins[0],
+          bins[1],       call.real("spatial_scale", 1)};
+}
+
+Operator region_operator(RegionPooling (*read)(const Call&)) {
+  const auto lower = [read](Call& call) {
+    const RegionPooling pooling = read(call);
+    call.give(
+        pool_regions(pooling, call.builder.known_integers(call.measured ? *call.measured : region_window(pooling))));
+  };
+  const auto measure = [read](Call& call) { call.give(region_window(read(call))); };
+  return {.lower = lower, .measure = std::make_shared<Operator>(Operator{measure})};
 }
 
 }  // namespace
@@ -134,8 +151,8 @@ void add_image_operators(OperatorTable& table) {
   add(table, "Upsample", upsample);
   add(table, "GridSample", grid_sample_node);
   add(table, "AffineGrid", affine_grid_node);
-  add(table, "RoiAlign", roi_align);
-  add(table, "MaxRoiPool", max_roi_pool);
+  table["RoiAlign"] = region_operator(roi_align);
+  table["MaxRoiPool"] = region_operator(max_roi_pool);
 }
 
 }  // namespace marquet::core::onnx

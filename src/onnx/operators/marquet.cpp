@@ -21,7 +21,7 @@ int64_t positive_from(const Call& call, std::string_view attribute, std::optiona
 }
 
 Tensor lower_as(std::string_view name, const Call& call, std::vector<Item> inputs) {
-  Call other{call.node, call.builder, std::move(inputs), {}, call.lookups};
+  Call other{call.node, call.builder, std::move(inputs), {}, call.lookups, call.measured};
   operator_table().at(std::string(name)).lower(other);
   return std::get<Tensor>(other.outputs.front());
 }

@@ -188,9 +188,18 @@ class PositionSensitivePool {
   double scale_;
 };
 
+int pooling_mode(const Call& call) {
+  return call.choice("mode", {"max", "bilinear", "position_sensitive", "deformable"}, "max");
+}
+
+void measure_roi_pooling(Call& call) {
+  if (pooling_mode(call) == 0) return operator_table().at("MaxRoiPool").measure->lower(call);
+  call.give(integer_vector(call.builder, {1}));
+}
+
 void roi_pooling(Call& call) {
   const Tensor x = image_input(call, 0);
-  const int mode = call.choice("mode", {"max", "bilinear", "position_sensitive", "deformable"}, "max");
+  const int mode = pooling_mode(call);
   require(mode == 3 || !call.has_input(2), "offsets need the mode \"deformable\"");
   if (mode == 0) return call.give(lower_as("MaxRoiPool", call, call.inputs));
   const Regions regions(call, 1);
@@ -238,7 +247,8 @@ void pyramid_roi_align(Call& call) {
 void add_marquet_regions(OperatorTable& table) {
   table["marquet.RegionYolo"] = {region_yolo};
   table["marquet.ReorgYolo"] = {reorg_yolo};
-  table["marquet.RoiPooling"] = {roi_pooling};
+  table["marquet.RoiPooling"] = {.lower = roi_pooling,
+                                 .measure = std::make_shared<Operator>(Operator{measure_roi_pooling})};
   table["marquet.PyramidRoiAlign"] = {pyramid_roi_align};
 }
 

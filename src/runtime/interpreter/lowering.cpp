@@ -99,6 +99,10 @@ class Lowering {
   std::vector<Item> call_operator(const Step& step) {
     onnx::Call call{*step.node, builder_};
     for (const int slot : step.inputs) call.inputs.push_back(item_of(slot));
+    if (step.op->measure) {
+      call.measured = call.input(call.inputs.size() - 1);
+      call.inputs.pop_back();
+    }
     if (!step.bodies.empty() && needs_blocks(call)) throw NotKnownYet();
     const std::string& name = display_name(*step.node);
     builder_.set_origin(name.empty() ? slots_[step.outputs.front()].name : name);

@@ -144,9 +144,19 @@ class Resolver {
     routine_.outputs.push_back(slot);
   }
 
+  // Its result becomes the step's last input.
+  void add_measurement(Step& step) {
+    Step measurement{step.node,  step.op->measure.get(), step.inputs, {add_slot({display_name(*step.node)})}, {},
+                     step.inputs};
+    sort_unique(measurement.reads);
+    step.inputs.push_back(measurement.outputs[0]);
+    routine_.steps.push_back(std::move(measurement));
+  }
+
   void add_step(const onnx::Node& node) {
     Step step{&node, is_control_flow(node) ? nullptr : onnx::find_operator(node)};
     for (const std::string& name : node.inputs) step.inputs.push_back(name.empty() ? -1 : find(name));
+    if (step.op != nullptr && step.op->measure) add_measurement(step);
     step.reads = step.inputs;
     step.runs_on_host = step.op != nullptr ? !step.op->lower : node.op_type != "If";
     for (const onnx::Graph* graph : bodies_of(node)) {

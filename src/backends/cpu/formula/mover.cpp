@@ -14,7 +14,7 @@ void with_width(int64_t bytes, Function function) {
   return bytes == 2 ? function(uint16_t{}) : function(uint8_t{});
 }
 
-// The compiler vectorises a short step that it knows.
+// The compiler vectorises a step of 2, if it knows of it.
 template <int64_t known_step, class T>
 void load_strided(const T* from, int64_t step, int64_t count, T* __restrict dense) {
   for (int64_t i = 0; i < count; ++i) dense[i] = from[i * (known_step != 0 ? known_step : step)];
@@ -75,11 +75,8 @@ void Mover::strided(std::byte* base, int64_t offset, int64_t step, int64_t count
       T* const elements = reinterpret_cast<T*>(dense);
       T* const places = reinterpret_cast<T*>(base + offset);
       const int64_t stride = step / static_cast<int64_t>(sizeof(T));
-      if (direction == load) {
-        constexpr std::array loops{load_strided<0, T>, load_strided<0, T>, load_strided<2, T>, load_strided<3, T>,
-                                   load_strided<4, T>};
-        return loops[stride > 0 && stride < std::ssize(loops) ? stride : 0](places, stride, count, elements);
-      }
+      if (direction == load)
+        return (stride == 2 ? load_strided<2, T> : load_strided<0, T>)(places, stride, count, elements);
       for (int64_t i = 0, end = count; i < end; ++i) places[i * stride] = elements[i];
     });
   }
