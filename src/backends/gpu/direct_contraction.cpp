@@ -57,13 +57,12 @@ bool reads_along_depth(const KernelSource& source) {
   return weights.shape.back() != 1 && contiguous_axis(source, weights) + 1 == std::ssize(weights.shape);
 }
 
-Spread spread_for(const KernelSource& source, Machine machine, const Blocking& blocking) {
+// A spread's lanes and fast axes.
+Spread lanes_for(const KernelSource& source, const Blocking& blocking) {
   const Node& node = source.kernel().node;
-  const Contraction& anchor = *node.as<Contraction>();
   const Shape shape = whole_shape(node);
   const Operand windows = windows_of(node);
   const int channels = channel_axis(node), rows = row_axis(node), depth = static_cast<int>(shape.size()) - 1;
-  const int rank = static_cast<int>(node.domain.size());
   const auto lanes_within = [&](int axis, int lanes) {
     const int64_t extent = source.estimate(shape[axis]), blocks = (extent + lanes - 1) / lanes;
     return static_cast<int>((extent + blocks - 1) / blocks);
@@ -84,22 +83,31 @@ Spread spread_for(const KernelSource& source, Machine machine, const Blocking& b
   const bool along_depth = reads_along_depth(source);
   spread.lanes[depth] = along_depth && shape[depth] % 8 == 0 ? 8 : operand_lanes(source, windows, depth - 1, 4);
   if (blocking.shares && along_depth) spread.fast_in_window = depth;
+  return spread;
+}
 
+Spread spread_for(const KernelSource& source, Machine machine, const Blocking& blocking) {
+  const Node& node = source.kernel().node;
+  const Contraction& anchor = *node.as<Contraction>();
+  const Shape shape = whole_shape(node);
+  const int depth = static_cast<int>(shape.size()) - 1;
+  const bool is_depthwise = channel_axis(node) == 0;
+  Spread spread = lanes_for(source, blocking);
   machine.threads = std::min(machine.threads, blocking.threads);
   // A machine of no units is filled by any number of threads.
   if (!blocking.shares) machine.units = 0;
+  if (anchor.normalize) machine.cluster = 1;
   // Threads that share a small window spend more on addresses than they save.
   const int lanes = std::accumulate(spread.lanes.begin(), spread.lanes.end(), 1, std::multiplies());
-  if (channels == 0) machine.aims.thread_points = 32 * lanes;
+  if (is_depthwise) machine.aims.thread_points = 32 * lanes;
   // Neighbouring positions share the inputs of a row of taps only if one step covers it.
-  const int tap_axis = depth - (rows > 2 && blocking.lines > blocking.rows ? 2 : 1);
-  const int taps = channels == 0 && depth > rank ? static_cast<int>(source.estimate(shape[tap_axis])) : 1;
-  if (anchor.normalize) machine.cluster = 1;
+  const int tap_axis = depth - (row_axis(node) > 2 && blocking.lines > blocking.rows ? 2 : 1);
+  const int taps = is_depthwise && anchor.spatial_rank() > 0 ? static_cast<int>(source.estimate(shape[tap_axis])) : 1;
   const Work work{.most_points = std::max(blocking.points, taps < 10 ? taps * lanes : 1),
                   .fold_bytes = static_cast<int64_t>(size_of(anchor.result_type())) * (anchor.normalize ? 4 : 1),
-                  .element_bytes = element_bytes(source, channels == 0 ? windows : anchor.weights),
+                  .element_bytes = element_bytes(source, is_depthwise ? windows_of(node) : anchor.weights),
                   .holds_window = anchor.normalize.has_value(),
-                  .most_blocks = channels == 0 ? 49 : 32};
+                  .most_blocks = is_depthwise ? 49 : 32};
   spread = fill_machine(spread, source, machine, shape, node.domain.size(), work);
   // The statistics of a row need all of it in one step.
   if (anchor.normalize)
@@ -162,24 +170,27 @@ Launch write_direct(KernelSource& source, const Spread& spread) {
                                  spread.lanes[channel_axis(node)], spread.threads));
 }
 
+std::vector<Blocking> depthwise_blockings(const KernelSource& source, int64_t spare) {
+  const Contraction& anchor = *source.kernel().node.as<Contraction>();
+  const int64_t taps = source.estimate(product(part_of(anchor.weights.shape, 1, anchor.weights.shape.size())));
+  // A thread takes positions above each other, which leaves those side by side to its neighbours' loads.
+  if (spare >= 16) {
+    // Whether all the inputs of eight positions fit in registers, so that their loads are in flight together.
+    const bool fits = taps <= 9 && std::ranges::count(anchor.strides, 1) == anchor.spatial_rank();
+    const Blocking whole{std::max(2, 4 / element_bytes(source, anchor.input)), 1, 8, 300}, by_taps{4, 1, 8};
+    return {fits ? whole : by_taps, fits ? by_taps : whole, {4, 8, 1}, {4, 1, 4, 144}};
+  }
+  // A large window is read all at once, since one trip to memory for each of its rows would take longer.
+  const Blocking wide{2, spare >= 7 ? 4 : 2, 1, 400, 128}, small{spare >= 2 ? 4 : 2, 1};
+  const bool is_wide = taps > 9 && anchor.weights.shape.back() == 1;
+  return {is_wide ? wide : small, is_wide ? small : wide, {2, 2, 2, 400, 128}, {4, 1, 2, 200}};
+}
+
 std::vector<Blocking> blockings(const KernelSource& source, const Machine& machine) {
   const Node& node = source.kernel().node;
   // Larger blocks read less, but only pay once the machine is full without them.
   const int64_t spare = source.estimate(product(node.domain)) * 2 / busy_threads(machine);
-  if (channel_axis(node) == 0) {
-    const Contraction& anchor = *node.as<Contraction>();
-    const int64_t taps = source.estimate(product(part_of(anchor.weights.shape, 1, anchor.weights.shape.size())));
-    // A thread takes positions above each other, which leaves those side by side to its neighbours' loads.
-    if (spare >= 16) {
-      // Whether all the inputs of eight positions fit in registers, so that their loads are in flight together.
-      const bool fits = taps <= 9 && std::ranges::count(anchor.strides, 1) == anchor.spatial_rank();
-      const Blocking whole{std::max(2, 4 / element_bytes(source, anchor.input)), 1, 8, 300}, by_taps{4, 1, 8};
-      return {fits ? whole : by_taps, fits ? by_taps : whole, {4, 8, 1}, {4, 1, 4, 144}};
-    }
-    // A large window is read all at once, since one trip to memory for each of its rows would take longer.
-    const Blocking wide{2, spare >= 7 ? 4 : 2, 1, 400, 128}, small{spare >= 2 ? 4 : 2, 1};
-    return {taps > 9 ? wide : small, taps > 9 ? small : wide, {2, 2, 2, 400, 128}, {4, 1, 2, 200}};
-  }
+  if (channel_axis(node) == 0) return depthwise_blockings(source, spare);
   if (has_small_groups(node)) {
     const Blocking whole{4, 4, 1, 576, 128, false}, by_taps{4, 8, 1, 384, 128, false};
     return {spare >= 16 ? by_taps : whole, spare >= 16 ? whole : by_taps, {4, 4, 1, 256}, {4, 1}};
