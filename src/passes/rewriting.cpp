@@ -35,6 +35,16 @@ std::set<int> ignored_bounds(const Index& index, const Formula& definition) {
 
 }  // namespace
 
+void expand_nodes(Graph& graph, const std::function<void(Node& node, std::vector<Node>& nodes)>& expand) {
+  std::vector<Node> nodes;
+  for (Node& node : graph.nodes) {
+    const size_t count = nodes.size();
+    expand(node, nodes);
+    if (nodes.size() == count) nodes.push_back(std::move(node));
+  }
+  graph.nodes = std::move(nodes);
+}
+
 Scalar as_stored(const Graph& graph, Scalar scalar, int value) {
   const Type type = graph.values[value].type;
   return (type == f16 || type == bf16) && !is_exact(graph, scalar, type) ? cast(scalar, type) : scalar;

@@ -9,6 +9,9 @@ namespace marquet::core {
 // Fusion stops here, which keeps registers and compile time in bounds.
 constexpr size_t longest_formula = 256;
 
+// Replaces each node by those that `expand` appends for it. One for which it appends none stays.
+void expand_nodes(Graph& graph, const std::function<void(Node& node, std::vector<Node>& nodes)>& expand);
+
 // What a later load would give after `scalar` had been stored in `value`.
 Scalar as_stored(const Graph& graph, Scalar scalar, int value);
 

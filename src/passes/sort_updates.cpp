@@ -79,12 +79,9 @@ void sort_update(Graph& graph, Node node, std::vector<Node>& nodes) {
 }  // namespace
 
 void sort_updates(Graph& graph, const Target& target) {
-  std::vector<Node> nodes;
-  for (Node& node : graph.nodes) {
-    is_worth_sorting(graph, target, node) ? sort_update(graph, std::move(node), nodes)
-                                          : nodes.push_back(std::move(node));
-  }
-  graph.nodes = std::move(nodes);
+  expand_nodes(graph, [&](Node& node, std::vector<Node>& nodes) {
+    if (is_worth_sorting(graph, target, node)) sort_update(graph, std::move(node), nodes);
+  });
 }
 
 }  // namespace marquet::core

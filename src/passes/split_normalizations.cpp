@@ -24,12 +24,8 @@ bool suits_statistics(const Graph& graph, const Target& target, const Node& node
 
 void split_normalizations(Graph& graph, const Target& target) {
   const std::vector<AxisChoice> innermost = choose_innermost_axes(graph, {});
-  std::vector<Node> nodes;
-  for (Node& node : graph.nodes) {
-    if (!suits_statistics(graph, target, node, innermost)) {
-      nodes.push_back(std::move(node));
-      continue;
-    }
+  expand_nodes(graph, [&](Node& node, std::vector<Node>& nodes) {
+    if (!suits_statistics(graph, target, node, innermost)) return;
     const Normalize& normalize = *node.as<Normalize>();
     const Type type = normalize.input.type();
     const size_t kept = node.domain.size() - normalize.row_axes;
@@ -59,8 +55,7 @@ void split_normalizations(Graph& graph, const Target& target) {
           return centred * writer.load(gain, type, row_index);
         });
     nodes.push_back({Map{}, node.domain, map, node.origins});
-  }
-  graph.nodes = std::move(nodes);
+  });
 }
 
 }  // namespace marquet::core

@@ -60,13 +60,11 @@ void split(Graph& graph, Node node, int64_t pieces, std::vector<Node>& nodes) {
 }  // namespace
 
 void split_products(Graph& graph, const Target& target) {
-  std::vector<Node> nodes;
-  for (Node& node : graph.nodes) {
+  expand_nodes(graph, [&](Node& node, std::vector<Node>& nodes) {
     // Powers of two are likeliest to divide the depth.
     const auto pieces = static_cast<int64_t>(std::bit_floor<uint64_t>(count_pieces(graph, target, node) * 4 / 3));
-    pieces >= 4 ? split(graph, std::move(node), pieces, nodes) : nodes.push_back(std::move(node));
-  }
-  graph.nodes = std::move(nodes);
+    if (pieces >= 4) split(graph, std::move(node), pieces, nodes);
+  });
 }
 
 }  // namespace marquet::core

@@ -7,8 +7,7 @@
 namespace marquet::core {
 
 void split_reductions(Graph& graph, const Target& target) {
-  std::vector<Node> nodes;
-  for (Node& node : graph.nodes) {
+  expand_nodes(graph, [&](Node& node, std::vector<Node>& nodes) {
     auto* reduce = node.as<Reduce>();
     const Shape window =
         reduce ? part_of(reduce->input.shape, node.domain.size(), reduce->input.shape.size()) : Shape();
@@ -16,10 +15,7 @@ void split_reductions(Graph& graph, const Target& target) {
     // A second launch pays only if there is much to fold, and each piece should still be long.
     const auto pieces = static_cast<int64_t>(
         std::bit_floor<uint64_t>(std::min({target.parallel_points / points, length / 64, int64_t{1024}})));
-    if (pieces < 4 || length < 1024 || points * length < (1 << 17)) {
-      nodes.push_back(std::move(node));
-      continue;
-    }
+    if (pieces < 4 || length < 1024 || points * length < (1 << 17)) return;
 
     const size_t rank = node.domain.size();
     const Shape partial_shape = joined(node.domain, {pieces}),
@@ -41,8 +37,7 @@ void split_reductions(Graph& graph, const Target& target) {
     nodes.push_back({Reduce{terms, reduce->folds}, partial_shape, stores.finish(), node.origins});
     reduce->input = {partial_shape, loads.finish(partials)};
     nodes.push_back(std::move(node));
-  }
-  graph.nodes = std::move(nodes);
+  });
 }
 
 }  // namespace marquet::core

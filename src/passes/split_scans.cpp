@@ -49,11 +49,9 @@ void split(Graph& graph, const Node& node, std::vector<Node>& nodes) {
 }  // namespace
 
 void split_scans(Graph& graph, const Target& target) {
-  std::vector<Node> nodes;
-  for (Node& node : graph.nodes) {
-    is_worth_splitting(graph, target, node) ? split(graph, node, nodes) : nodes.push_back(std::move(node));
-  }
-  graph.nodes = std::move(nodes);
+  expand_nodes(graph, [&](Node& node, std::vector<Node>& nodes) {
+    if (is_worth_splitting(graph, target, node)) split(graph, node, nodes);
+  });
 }
 
 }  // namespace marquet::core

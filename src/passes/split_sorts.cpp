@@ -140,15 +140,10 @@ class SortSplitter {
 
 void split_sorts(Graph& graph, const Target& target) {
   if (!target.wants_short_rows) return;
-  std::vector<Node> nodes;
-  for (Node& node : graph.nodes) {
-    if (const auto* sort = node.as<Sort>(); sort && graph.sizes.less(longest_whole_row, sort->input.shape.back())) {
-      SortSplitter(graph, node, nodes).split();
-    } else {
-      nodes.push_back(std::move(node));
-    }
-  }
-  graph.nodes = std::move(nodes);
+  expand_nodes(graph, [&](Node& node, std::vector<Node>& nodes) {
+    const auto* sort = node.as<Sort>();
+    if (sort && graph.sizes.less(longest_whole_row, sort->input.shape.back())) SortSplitter(graph, node, nodes).split();
+  });
 }
 
 }  // namespace marquet::core
