@@ -8,14 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import (
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    ValueInfoProto,
-    helper,
-    numpy_helper,
-)
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from onnx.helper import make_node
 
 Array = NDArray[Any]
@@ -139,9 +132,7 @@ def with_batch(batch: int | str | None) -> ModelProto:
 
 def gather_model() -> ModelProto:
     return model(
-        [make_node("Gather", ["w", "ids"], ["y"])],
-        weights=[raw("w", W)],
-        inputs=[value("ids", [2], TensorProto.INT64)],
+        [make_node("Gather", ["w", "ids"], ["y"])], weights=[raw("w", W)], inputs=[value("ids", [2], TensorProto.INT64)]
     )
 
 

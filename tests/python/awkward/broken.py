@@ -24,10 +24,7 @@ from awkward.blocks import (
     value,
     with_w,
 )
-from onnx import (
-    ModelProto,
-    TensorProto,
-)
+from onnx import ModelProto, TensorProto
 from onnx.helper import make_node
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"5e" * 32 + b"\nsize 1048576\n"
@@ -67,12 +64,7 @@ def broken_external_data() -> Iterator[Case]:
     outside = "outside escape"
 
     yield Case("external_missing", beside, refuse="weights.bin")
-    yield Case(
-        "external_short",
-        beside,
-        files={"weights.bin": W.tobytes()[:-8]},
-        refuse=too_small,
-    )
+    yield Case("external_short", beside, files={"weights.bin": W.tobytes()[:-8]}, refuse=too_small)
     yield Case(
         "external_offset_past_end",
         with_w(external("w", W, "weights.bin", offset=4096, length=W.nbytes)),
@@ -80,12 +72,7 @@ def broken_external_data() -> Iterator[Case]:
         refuse=f"{too_small} offset",
     )
     # The pointer text is longer than this tensor, so a size check alone passes it.
-    yield Case(
-        "external_is_lfs_pointer",
-        beside,
-        files={"weights.bin": LFS_POINTER},
-        refuse="lfs",
-    )
+    yield Case("external_is_lfs_pointer", beside, files={"weights.bin": LFS_POINTER}, refuse="lfs")
     yield Case(
         "external_leaves_folder",
         with_w(external("w", W, "../weights.bin")),
@@ -104,21 +91,11 @@ def broken_external_data() -> Iterator[Case]:
 
 
 def broken_graphs() -> Iterator[Case]:
-    yield Case(
-        "cycle",
-        model(dense_nodes(b="y"), weights=[raw("w", W)]),
-        refuse="cycle cyclic circular topological",
-    )
+    yield Case("cycle", model(dense_nodes(b="y"), weights=[raw("w", W)]), refuse="cycle cyclic circular topological")
     yield Case("undefined_tensor", model(dense_nodes(b="stray")), refuse="stray")
+    yield Case("output_never_produced", model(outputs=[value("stray", Y.shape)]), refuse="stray")
     yield Case(
-        "output_never_produced",
-        model(outputs=[value("stray", Y.shape)]),
-        refuse="stray",
-    )
-    yield Case(
-        "tensor_defined_twice",
-        model([make_node("MatMul", ["x", "w"], ["biased"]), *dense_nodes()]),
-        refuse="biased",
+        "tensor_defined_twice", model([make_node("MatMul", ["x", "w"], ["biased"]), *dense_nodes()]), refuse="biased"
     )
 
     def ending_in(op: str, domain: str = "") -> ModelProto:
@@ -130,16 +107,8 @@ def broken_graphs() -> Iterator[Case]:
     yield Case("known_name_in_unknown_domain", vendor, refuse="com.example")
 
     yield Case("future_opset", model(opset=99), refuse="opset")
-    yield Case(
-        "shape_mismatch",
-        with_w(raw("w", eighths(5, 3, step=7))),
-        refuse="shape dimension",
-    )
-    yield Case(
-        "type_mismatch",
-        with_w(raw("w", W.astype(np.int32))),
-        refuse="int32",
-    )
+    yield Case("shape_mismatch", with_w(raw("w", eighths(5, 3, step=7))), refuse="shape dimension")
+    yield Case("type_mismatch", with_w(raw("w", W.astype(np.int32))), refuse="int32")
 
 
 def broken_sizes() -> Iterator[Case]:
@@ -197,11 +166,7 @@ def broken_inputs() -> Iterator[Case]:
     }.items():
         yield Case(name, model(), {"x": data}, refuse=words)
 
-    two = model(
-        dense_nodes(b="lift"),
-        weights=[raw("w", W)],
-        inputs=[value("x", X.shape), value("lift", B.shape)],
-    )
+    two = model(dense_nodes(b="lift"), weights=[raw("w", W)], inputs=[value("x", X.shape), value("lift", B.shape)])
     yield Case("input_missing", two, refuse="lift")
     yield Case("input_unknown_name", model(), {"x": X, "stray": B}, refuse="stray")
 

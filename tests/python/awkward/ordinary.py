@@ -26,13 +26,7 @@ from awkward.blocks import (
     with_batch,
     with_w,
 )
-from onnx import (
-    AttributeProto,
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    helper,
-)
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
 from onnx.helper import make_node
 
 
@@ -57,10 +51,7 @@ def weight_encodings() -> Iterator[Case]:
         weights = [stored, raw("eighth", np.array(0.125, np.float32)), raw("b", B)]
         yield Case(name, model(nodes, weights=weights))
 
-    for name, indices in {
-        "sparse_linear_indices": np.flatnonzero(W),
-        "sparse_coordinates": np.argwhere(W),
-    }.items():
+    for name, indices in {"sparse_linear_indices": np.flatnonzero(W), "sparse_coordinates": np.argwhere(W)}.items():
         sparse = model(weights=[raw("b", B)])
         sparse.graph.sparse_initializer.append(
             helper.make_sparse_tensor(raw("w", W[W != 0]), raw("where", indices.astype(np.int64)), W.shape)
@@ -114,27 +105,18 @@ def external_layouts() -> Iterator[Case]:
         data = B.tobytes().ljust(w_offset, b"\xff") + W.tobytes()
         yield Case(name, model(weights=weights), files={"model.onnx.data": data})
 
-    yield Case(
-        "external_subfolder",
-        with_w(external("w", W, "weights/w.bin")),
-        files={"weights/w.bin": W.tobytes()},
-    )
+    yield Case("external_subfolder", with_w(external("w", W, "weights/w.bin")), files={"weights/w.bin": W.tobytes()})
 
     constant = make_node("Constant", [], ["w"], value=external("w", W, "w.bin"))
     yield Case(
-        "external_constant_node",
-        model([constant, *dense_nodes()], weights=[raw("b", B)]),
-        files={"w.bin": W.tobytes()},
+        "external_constant_node", model([constant, *dense_nodes()], weights=[raw("b", B)]), files={"w.bin": W.tobytes()}
     )
 
     yield Case(
         "external_hub_cache_links",
         with_w(external("w", W, "model.onnx_data")),
         files={"blobs/2b": W.tobytes()},
-        links={
-            "snapshots/main/model.onnx": "blobs/1a",
-            "snapshots/main/model.onnx_data": "blobs/2b",
-        },
+        links={"snapshots/main/model.onnx": "blobs/1a", "snapshots/main/model.onnx_data": "blobs/2b"},
         model_path="snapshots/main/model.onnx",
     )
 
@@ -186,12 +168,7 @@ def versions() -> Iterator[Case]:
     listed = [value("w", W.shape), value("x", X.shape), value("b", B.shape)]
     yield Case("ir3_weights_as_inputs", model(inputs=listed, opset=8, ir_version=3))
     yield Case("input_with_default", model(inputs=listed))
-    yield Case(
-        "input_default_overridden",
-        model(inputs=listed),
-        {"x": X, "b": B + 1},
-        {"y": dense(X, B + 1)},
-    )
+    yield Case("input_default_overridden", model(inputs=listed), {"x": X, "b": B + 1}, {"y": dense(X, B + 1)})
 
     spelled = model()
     spelled.opset_import[0].domain = "ai.onnx"
@@ -308,11 +285,7 @@ def local_functions() -> Iterator[Case]:
 
     factor = make_node("Constant", [], ["factor"])
     factor.attribute.add(name="value_float", ref_attr_name="gain", type=AttributeProto.FLOAT)
-    body = [
-        factor,
-        call("Layer", ["x", "w", "b"], "plain"),
-        make_node("Mul", ["plain", "factor"], ["y"]),
-    ]
+    body = [factor, call("Layer", ["x", "w", "b"], "plain"), make_node("Mul", ["plain", "factor"], ["y"])]
     scaled = helper.make_function("local", "Scaled", ["x", "w", "b"], ["y"], body, imports, ["gain"])
     nested = model(
         [

@@ -44,9 +44,8 @@ class Draft(random.Random):
         if not self.has_formats or not self.chance(probability):
             return None, None
         padding = tuple([self.choice([0, 0, 1, 2]) for _ in range(rank)] for _ in range(2))
-        return self.choice([*FORMATS_BY_RANK.get(rank, []), None]), padding if 0 < rank < 7 and self.chance(
-            0.4
-        ) else None
+        format = self.choice([*FORMATS_BY_RANK.get(rank, []), None])
+        return format, padding if 0 < rank < 7 and self.chance(0.4) else None
 
     def port_arrangement(self, rank):
         return self.arrangement(rank, 0 if self.is_symbolic else 0.6)
