@@ -54,9 +54,9 @@ class Case:
         return bytes(model.SerializeToString())
 
 
-def recurrent(operator: str, gates: int, batch: int) -> Case:
+def recurrent(operator: str, gates: int, length: int, batch: int) -> Case:
     weights = [reals(1, gates * 256, 256) / 16, reals(1, gates * 256, 256) / 16, reals(1, gates * 512)]
-    return Case(operator, [reals(100, batch, 256)], weights, {"hidden_size": 256})
+    return Case(operator, [reals(length, batch, 256)], weights, {"hidden_size": 256})
 
 
 IMAGE, ROWS = reals(1, 64, 96, 96), reals(512, 1024)
@@ -73,8 +73,11 @@ CASES = {
     "Mod, int64": Case("Mod", [below(99, 512, 1024)], [7]),
     "Equal, int64": Case("Equal", [below(9, 512, 1024)], [7]),
     "Cast, int64": Case("Cast", [below(99, 512, 1024)], [], {"to": 1}),
+    "Tanh, float64": Case("Tanh", [ROWS.astype(np.float64)]),
+    "MatMul, float64": Case("MatMul", [ROWS.astype(np.float64)], [ROWS.T[:, :64].astype(np.float64)]),
     "Where": Case("Where", [ROWS > 0, ROWS, -ROWS]),
     "Transpose": Case("Transpose", [IMAGE], [], {"perm": [0, 2, 3, 1]}),
+    "Transpose, uint8": Case("Transpose", [below(256, 1, 480, 640, 3).astype(np.uint8)], [], {"perm": [0, 3, 1, 2]}),
     "Pad": Case("Pad", [IMAGE], [[0, 0, 2, 2, 0, 0, 2, 2]], {"mode": "reflect"}),
     "Tile": Case("Tile", [IMAGE], [[1, 1, 2, 2]]),
     "DepthToSpace": Case("DepthToSpace", [IMAGE], [], {"blocksize": 2}),
@@ -97,6 +100,7 @@ CASES = {
     "InstanceNormalization": Case("InstanceNormalization", [IMAGE], [reals(64), reals(64)]),
     "LRN": Case("LRN", [IMAGE], [], {"size": 5}),
     "MaxPool": Case("MaxPool", [IMAGE], [], {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}),
+    "MaxPool 13x13": Case("MaxPool", [IMAGE], [], {"kernel_shape": [13, 13], "pads": [6] * 4}),
     "AveragePool": Case("AveragePool", [IMAGE], [], {"kernel_shape": [3, 3], "pads": [1] * 4}),
     **{
         f"Resize {mode}": Case("Resize", [IMAGE], [None, DOUBLE], {"mode": mode})
@@ -109,9 +113,9 @@ CASES = {
         attributes={"output_height": 7, "output_width": 7, "sampling_ratio": 2},
     ),
     "ConvTranspose": Case("ConvTranspose", [IMAGE], [reals(64, 32, 4, 4)], {"strides": [2, 2], "pads": [1] * 4}),
-    "LSTM": recurrent("LSTM", 4, 1),
-    "LSTM, batch 16": recurrent("LSTM", 4, 16),
-    "GRU": recurrent("GRU", 3, 1),
+    "LSTM": recurrent("LSTM", 4, 1000, 1),
+    "LSTM, batch 16": recurrent("LSTM", 4, 100, 16),
+    "GRU": recurrent("GRU", 3, 1000, 1),
     "STFT": Case("STFT", [reals(1, 48000, 1)], [160, reals(512)]),
     "DynamicQuantizeLinear": Case("DynamicQuantizeLinear", [ROWS], outputs=3),
 }

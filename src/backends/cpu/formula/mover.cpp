@@ -7,19 +7,6 @@ namespace {
 
 constexpr int64_t shortest_run = 6;
 
-template <class Function>
-void with_width(int64_t bytes, Function function) {
-  if (bytes == 4) return function(uint32_t{});
-  if (bytes == 8) return function(uint64_t{});
-  return bytes == 2 ? function(uint16_t{}) : function(uint8_t{});
-}
-
-// The compiler vectorises a step of 2, if it knows of it.
-template <int64_t known_step, class T>
-void load_strided(const T* from, int64_t step, int64_t count, T* __restrict dense) {
-  for (int64_t i = 0; i < count; ++i) dense[i] = from[i * (known_step != 0 ? known_step : step)];
-}
-
 // Depth-to-space takes its elements from two rows in turn.
 template <class T>
 void interleave(const T* even, const T* odd, int64_t count, T* __restrict dense) {
@@ -70,14 +57,12 @@ void Mover::strided(std::byte* base, int64_t offset, int64_t step, int64_t count
   } else if (step == size) {
     direction == load ? std::memcpy(dense, base + offset, count * size)
                       : std::memcpy(base + offset, dense, count * size);
+  } else if (direction == load) {
+    kernels.cells->load_strided(size, base + offset, step / size, count, dense);
   } else {
-    with_width(size, [&]<class T>(T) {
-      T* const elements = reinterpret_cast<T*>(dense);
-      T* const places = reinterpret_cast<T*>(base + offset);
-      const int64_t stride = step / static_cast<int64_t>(sizeof(T));
-      if (direction == load)
-        return (stride == 2 ? load_strided<2, T> : load_strided<0, T>)(places, stride, count, elements);
-      for (int64_t i = 0, end = count; i < end; ++i) places[i * stride] = elements[i];
+    with_width(size, [=]<class T>(T) {
+      for (int64_t i = 0; i < count; ++i)
+        *reinterpret_cast<T*>(base + offset + i * step) = reinterpret_cast<T*>(dense)[i];
     });
   }
 }

@@ -325,9 +325,25 @@ void narrow(Type type, const Number* from, int64_t count, std::byte* to) {
   }
 }
 
+// A short stride that is known becomes shuffles, which for three places need more than the baseline has.
+template <class T, int64_t known>
+HWY_NOINLINE void copy_strided(const T* __restrict from, int64_t stride, int64_t count, T* __restrict to) {
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i * (known != 0 ? known : stride)];
+}
+
+void load_strided(int64_t size, const std::byte* from, int64_t stride, int64_t count, std::byte* to) {
+  with_width(size, [=]<class T>(T) HWY_ATTR {
+    const auto copy = stride == 2                ? copy_strided<T, 2>
+                      : stride == 3 && lanes > 2 ? copy_strided<T, 3>
+                      : stride == 4              ? copy_strided<T, 4>
+                                                 : copy_strided<T, 0>;
+    copy(reinterpret_cast<const T*>(from), stride, count, reinterpret_cast<T*>(to));
+  });
+}
+
 void add_cells(Kernels& kernels) {
-  static constexpr CellKernels all{compute_cells, select_cells, bound_cells, count_up, add_multiples,
-                                   mark_outside,  multiply,     widen,       narrow};
+  static constexpr CellKernels all{compute_cells, select_cells, bound_cells,  count_up, add_multiples,
+                                   mark_outside,  multiply,     load_strided, widen,    narrow};
   kernels.cells = &all;
 }
 
