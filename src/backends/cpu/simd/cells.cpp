@@ -267,7 +267,12 @@ void multiply_block(Matrix left, Matrix right, Matrix sums, int64_t depth) {
         hn::LoadU(tag, place(sums, i / vectors, i));
     for (int64_t step = 0; step < depth; ++step) {
       MARQUET_UNROLL for (int i = 0; i < cell_block_rows * vectors; ++i) {
-        totals[i] += hn::Set(tag, left.row<T>(i / vectors)[step]) * hn::LoadU(tag, place(right, step, i));
+        const auto x = hn::Set(tag, left.row<T>(i / vectors)[step]), y = hn::LoadU(tag, place(right, step, i));
+        if constexpr (std::is_integral_v<T>) {
+          totals[i] += x * y;
+        } else {
+          totals[i] = hn::MulAdd(x, y, totals[i]);
+        }
       }
     }
     MARQUET_UNROLL for (int i = 0; i < cell_block_rows * vectors; ++i)
