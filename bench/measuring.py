@@ -30,7 +30,11 @@ def relative_error(found: Array, expected: Array) -> float:
     """The L2 distance over the expected length. It is infinite if the shapes or any integers differ."""
     if found.shape != expected.shape or (expected.dtype.kind != "f" and not np.array_equal(found, expected)):
         return np.inf
-    return float(np.linalg.norm(found.astype(np.float64) - expected) / max(float(np.linalg.norm(expected)), 1e-30))
+    # NumPy's norm would wake the threads of its BLAS, which then spin on the cores of whatever is timed next.
+    distance, length = (
+        np.square(x, dtype=np.float64).sum() ** 0.5 for x in (found.astype(np.float64) - expected, expected)
+    )
+    return float(distance / max(length, 1e-30))
 
 
 def on_device(model: "marquet.Model", engine: "marquet.Engine", x: Array) -> tuple[dict[str, Any], dict[str, Any]]:
