@@ -13,7 +13,7 @@ namespace marquet::core::cuda {
   visit(cuDeviceGetCount) visit(cuDeviceGet) visit(cuDeviceGetName) visit(cuDeviceGetAttribute) \
   visit(cuDevicePrimaryCtxRetain) visit(cuCtxPushCurrent) visit(cuCtxPopCurrent) visit(cuCtxSynchronize) \
   visit(cuMemAlloc) visit(cuMemFree) visit(cuMemHostAlloc) visit(cuMemFreeHost) \
-  visit(cuMemcpyAsync) visit(cuMemsetD8Async) visit(cuPointerGetAttribute) \
+  visit(cuMemcpyAsync) visit(cuMemsetD8Async) visit(cuPointerGetAttribute) visit(cuPointerGetAttributes) \
   visit(cuStreamCreate) visit(cuStreamDestroy) visit(cuStreamSynchronize) \
   visit(cuEventCreate) visit(cuEventDestroy) visit(cuEventRecord) visit(cuEventSynchronize) \
   visit(cuModuleLoadData) visit(cuModuleUnload) visit(cuModuleGetFunction) visit(cuFuncSetAttribute) \

@@ -20,10 +20,13 @@ constexpr int64_t inline_bytes = int64_t{32} << 10;
 constexpr int64_t thread_bytes = int64_t{64} << 10;
 constexpr int most_threads = 16;
 
+// Unlike the call for one attribute, this does not count ordinary memory as an error.
 bool is_pinned(const void* host) {
   unsigned type = 0;
-  return driver().cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, to_device_pointer(host)) ==
-         CUDA_SUCCESS;
+  CUpointer_attribute which = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  void* answer = &type;
+  check(driver().cuPointerGetAttributes(1, &which, &answer, to_device_pointer(host)), "look up an address");
+  return type != 0;
 }
 
 }  // namespace
