@@ -61,7 +61,7 @@ def main() -> None:
         turns = [
             [measure_afresh(engine, name, args) for engine in ("marquet", "onnxruntime")] for _ in range(args.repeats)
         ]
-        print_row(name, *(f"{median:.0f}" for median in np.median(turns, axis=0).T.flat))
+        print_row(name, *(f"{median:.3g}" for median in np.median(turns, axis=0).T.flat))
 
 
 if __name__ == "__main__":

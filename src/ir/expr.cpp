@@ -90,6 +90,7 @@ Expr Polynomial::make(std::vector<Term> terms, int64_t constant) {
   for (Term& term : terms) std::ranges::sort(term.factors, atom_before);
   std::ranges::sort(terms, term_before);
   Polynomial fresh;
+  fresh.terms.reserve(terms.size());
   for (Term& term : terms) {
     if (term.factors.empty()) {
       constant = checked_sum(constant, term.coefficient);
@@ -141,13 +142,16 @@ Expr make_atom(const Atom& atom) {
   return to_expr(*table->find(hash, same, &fresh));
 }
 
-Expr to_expr(const Atom& atom) { return Polynomial::make({{1, {&atom}}}); }
+Expr to_expr(const Atom& atom) {
+  return remembered(reinterpret_cast<intptr_t>(&atom), 0, [&] { return Polynomial::make({{1, {&atom}}}); });
+}
 
 Expr Expr::symbol(int number) { return make_atom({Atom::symbol, number, 0, 0}); }
 
 Expr Expr::axis(int number, Expr extent) {
   require(number < 64, "an operator needs more than 64 nested loops: the rank is too high");
-  return extent.is_constant() && extent.constant() <= 1 ? 0 : make_atom({Atom::axis, number, extent, 0});
+  if (extent.is_constant() && extent.constant() <= 1) return 0;
+  return remembered(number, extent, [&] { return make_atom({Atom::axis, number, extent, 0}); });
 }
 
 Expr Expr::datum(int instruction, Expr extent) { return make_atom({Atom::datum, instruction, extent, 0}); }
@@ -160,23 +164,28 @@ int Expr::cost() const { return Polynomial::summary_of(*this).cost; }
 uint64_t Expr::hash() const { return mix_hash(Polynomial::summary_of(*this).hash, constant_); }
 
 std::vector<Term> all_terms(Expr value) {
-  std::vector<Term> terms(value.terms().begin(), value.terms().end());
+  std::vector<Term> terms;
+  terms.reserve(value.terms().size() + 1);
+  terms.assign(value.terms().begin(), value.terms().end());
   if (value.constant() != 0) terms.push_back({value.constant(), {}});
   return terms;
 }
 
 Expr plain_sum(Expr left, Expr right) {
   const int64_t constant = checked_sum(left.constant(), right.constant());
-  if (left.is_constant() && right.is_constant()) return constant;
-  std::vector<Term> terms(left.terms().begin(), left.terms().end());
-  terms.insert(terms.end(), right.terms().begin(), right.terms().end());
-  return Polynomial::make(std::move(terms), constant);
+  if (left.is_constant() || right.is_constant())
+    return Polynomial::with_constant(left.is_constant() ? right : left, constant);
+  return remembered(left, right, [&] {
+    std::vector<Term> terms(left.terms().begin(), left.terms().end());
+    terms.insert(terms.end(), right.terms().begin(), right.terms().end());
+    return Polynomial::make(std::move(terms), constant);
+  });
 }
 
 Expr operator+(Expr left, Expr right) {
   if (left == 0 || right == 0) return left == 0 ? right : left;
   const Expr sum = plain_sum(left, right);
-  return left.is_constant() || right.is_constant() ? sum : rejoin_digits(sum);
+  return left.is_constant() || right.is_constant() ? sum : remembered(sum, 0, [&] { return rejoin_digits(sum); });
 }
 
 Expr operator-(Expr value) { return value * -1; }
@@ -184,15 +193,18 @@ Expr operator-(Expr left, Expr right) { return left + -right; }
 
 Expr operator*(Expr left, Expr right) {
   if (left.is_constant() && right.is_constant()) return checked_product(left.constant(), right.constant());
+  if (left == 0 || right == 0) return 0;
   if (left == 1 || right == 1) return left == 1 ? right : left;
-  std::vector<Term> terms;
-  for (const Term& first : all_terms(left)) {
-    for (Term& second : all_terms(right)) {
-      second.factors.insert(second.factors.end(), first.factors.begin(), first.factors.end());
-      terms.push_back({checked_product(first.coefficient, second.coefficient), std::move(second.factors)});
+  return remembered(left, right, [&] {
+    std::vector<Term> terms;
+    for (const Term& first : all_terms(left)) {
+      for (Term& second : all_terms(right)) {
+        second.factors.insert(second.factors.end(), first.factors.begin(), first.factors.end());
+        terms.push_back({checked_product(first.coefficient, second.coefficient), std::move(second.factors)});
+      }
     }
-  }
-  return Polynomial::make(std::move(terms));
+    return Polynomial::make(std::move(terms));
+  });
 }
 
 std::vector<Part> parts_of(Expr value) {
@@ -214,13 +226,22 @@ std::vector<Part> parts_of(Expr value) {
 
 Expr replace(Expr value, const Replacement& replacement) {
   if (value.is_constant()) return value;
+  // Long sums are gathered at once, since adding one term at a time would be quadratic.
+  constexpr size_t longest_short_sum = 6;
+  const bool is_short = value.terms().size() <= longest_short_sum;
+  Expr sum = value.constant();
   std::vector<Term> terms;
   for (const Term& term : value.terms()) {
     Expr replaced = term.coefficient;
     for (const Atom* factor : term.factors) replaced = replaced * replace(*factor, replacement);
-    std::ranges::move(all_terms(replaced), std::back_inserter(terms));
+    if (is_short) {
+      sum = plain_sum(sum, replaced);
+    } else {
+      std::ranges::move(all_terms(replaced), std::back_inserter(terms));
+    }
   }
-  return rejoin_digits(Polynomial::make(std::move(terms), value.constant()));
+  if (!is_short) sum = Polynomial::make(std::move(terms), value.constant());
+  return remembered(sum, 0, [&] { return rejoin_digits(sum); });
 }
 
 Expr substitute(Expr value, std::span<const Expr> positions) {

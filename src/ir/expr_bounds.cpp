@@ -107,8 +107,10 @@ bool always_at_most(Expr left, Expr right) {
   constexpr int64_t huge = int64_t{1} << 62;
   if (left.constant() <= -huge || right.constant() >= huge) return left.constant() < right.constant();
   if (left.constant() >= huge || right.constant() <= -huge) return false;
-  const std::optional<Expr> gap = lower_bound(plain_sum(right, -left));
-  return gap && never_negative(*gap);
+  return remembered(left, right, [&] {
+           const std::optional<Expr> gap = lower_bound(plain_sum(right, -left));
+           return Expr(gap && never_negative(*gap) ? 1 : 0);
+         }) == 1;
 }
 
 Expr min(Expr left, Expr right) {

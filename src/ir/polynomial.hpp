@@ -28,8 +28,27 @@ struct Polynomial {
 
   // Sorts the terms and merges like ones. A term may have no factors.
   static Expr make(std::vector<Term> terms, int64_t constant = 0);
+  static Expr with_constant(Expr value, int64_t constant) {
+    value.constant_ = constant;
+    return value;
+  }
   static Summary summary_of(Expr value) { return value.polynomial_ ? value.polynomial_->summary : Summary{}; }
 };
+
+// Gives what `compute` does, from a small table if the thread had the same operands lately. A network's layers repeat
+// the same few expressions, and finding them again would be a third of its loading. Each lambda has a table of its own.
+template <class Compute>
+Expr remembered(Expr left, Expr right, Compute compute) {
+  struct Entry {
+    Expr left, right;
+    std::optional<Expr> result;
+  };
+  constexpr size_t entries = 256;
+  thread_local std::vector<Entry> table(entries);
+  Entry& entry = table[mix_hash(left.hash(), right.hash()) % entries];
+  if (!entry.result || entry.left != left || entry.right != right) entry = {left, right, compute()};
+  return *entry.result;
+}
 
 Expr make_atom(const Atom& atom);
 // The terms, with the constant as a last one that has no factors.

@@ -36,7 +36,7 @@ void copy_out(Source from, std::byte* to) {
   for (size_t start = 0; start < from.bytes.size(); start += chunk) {
     const std::string_view part = from.bytes.substr(start, chunk);
     std::memcpy(to + start, part.data(), part.size());
-    if (from.file != nullptr && part.size() >= smallest_on_pages) from.file->release(part);
+    if (from.file != nullptr && part.size() >= chunk / 4) from.file->release(part);
   }
 }
 

@@ -59,9 +59,11 @@ void optimize(Graph& graph, const Target& target, const PlanOptions& options) {
     if ((pass.is_optional && !options.optimize) || std::ranges::count(options.skipped_passes, pass.name) > 0) continue;
     pass.run(graph, target);
     remove_unused(graph, target);
+    if (!options.after_pass) continue;
     verify(graph);
-    if (options.after_pass) options.after_pass(pass.name, graph);
+    options.after_pass(pass.name, graph);
   }
+  verify(graph);
   if (options.precision != f32) lower_precision(graph, target, options.precision);
 }
 
