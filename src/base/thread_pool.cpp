@@ -91,10 +91,8 @@ class Region {
   };
 
   int64_t drain(int share, size_t phase, int64_t start) {
-    const auto boundary = [&](int64_t number) {
-      return start + (task_counts_[phase] * number + seats() - 1) / seats();
-    };
-    const int64_t first = boundary(share), last = boundary(share + 1);
+    const int64_t first = start + start_of_share(task_counts_[phase], share, seats());
+    const int64_t last = start + start_of_share(task_counts_[phase], share + 1, seats());
     std::atomic<int64_t>& next = shares_[share].next;
     int64_t done = 0;
     for (int64_t seen = next.load(); std::max(seen, first) < last;) {
@@ -187,10 +185,14 @@ class Pool {
 
 }  // namespace
 
-void run_phases(std::span<const int64_t> task_counts, int threads, const PhaseTask& task) {
+int seats_for(std::span<const int64_t> task_counts, int threads) {
   int64_t widest = 1;
   for (const int64_t count : task_counts) widest = std::max(widest, count);
-  if (const int seats = static_cast<int>(std::min<int64_t>(threads, widest)); seats > 1) {
+  return static_cast<int>(std::min<int64_t>(threads, widest));
+}
+
+void run_phases(std::span<const int64_t> task_counts, int threads, const PhaseTask& task) {
+  if (const int seats = seats_for(task_counts, threads); seats > 1) {
     return Pool::instance().run(std::make_shared<Region>(task_counts, seats, task));
   }
   for (size_t phase = 0; phase < task_counts.size(); ++phase) {

@@ -128,6 +128,12 @@ def dilated_groups(b):
     return b.layer(b.any(1, 38, 17, 15), 22, 3, 3, group=2, dilations=[2, 3])
 
 
+@case("f32 panels")
+def transposed_convolution(b):
+    y = b.op("ConvTranspose", b.any(2, 20, 7, 9), b.data(20, 24, 2, 2), b.data(24), strides=[2, 2])
+    return b.op("DepthToSpace", b.layer(b.op("Relu", y), 27, 1, 1), blocksize=3, mode="CRD")
+
+
 @case("tap by tap")
 def wide_dilation(b):
     x = b.layer(b.any(2, 3, 11, 17), 134, 1, 1)
@@ -177,11 +183,23 @@ def inverted_residual(b):
     return b.layer(wide, 22, 1, 1) + x
 
 
+@case("pointwise, depthwise, pointwise")
+def wide_block(b):
+    x = b.layer(b.any(1, 5, 19, 21), 100, 1, 1)
+    return b.layer(b.layer(b.op("Relu", b.layer(x, 150, 1, 1)), 150, 3, 3, group=150), 100, 1, 1) + x
+
+
 @case("fused attention")
 def masked_attention(b):
     mask = np.triu(np.full((53, 71), -np.inf, np.float32), 19)
     scores = b.op("MatMul", b.any(3, 53, 20), b.any(3, 20, 71)) * 0.25 + mask
     return b.op("MatMul", b.op("Softmax", scores), b.any(3, 71, 36))
+
+
+@case("fused attention")
+def windows_with_two_biases(b):
+    scores = b.op("MatMul", b.any(4, 3, 49, 32), b.any(4, 3, 32, 49)) * 0.17 + b.data(3, 49, 49) + b.any(4, 1, 49, 49)
+    return b.op("Transpose", b.op("MatMul", b.op("Softmax", scores), b.any(4, 3, 49, 24)), perm=[0, 2, 1, 3])
 
 
 @case("fused attention")
@@ -232,6 +250,31 @@ def requantized_layer(b):
     scales = np.float32(2) ** b.random.integers(-9, -6, 37).astype(np.float32)
     weights = b.op("DequantizeLinear", b.data(37, 21, 1, 1, dtype="int8"), scales, axis=0)
     return b.codes(b.op("Relu", b.op("Conv", x, weights)), 0.07, np.uint8(9))
+
+
+def exact_layer(b, x, outputs, *window, group=1, **options):
+    """Its scales are powers of two, so that the reference's sums of floats are exact too."""
+    weights = b.data(outputs, x.shape[1] // group, *window, dtype="int8")
+    scales = np.float32(2) ** b.random.integers(-11, -8, outputs).astype(np.float32)
+    weights = b.op("DequantizeLinear", weights, scales, axis=0)
+    return b.op("Conv", x, weights, group=group, pads=[size // 2 for size in window] * 2, **options)
+
+
+@case("depthwise", 0)
+def quantized_block(b):
+    x = b.rounded(exact_layer(b, b.rounded(b.any(2, 3, 21, 19), 2**-5, np.uint8(120)), 64, 3, 3), 2**-4, np.uint8(99))
+    y = b.rounded(exact_layer(b, x, 64, 3, 3), 2**-2, np.int8(-9))
+    y = b.rounded(b.op("HardSwish", y), 2**-3, np.int8(-100))
+    y = b.rounded(exact_layer(b, y, 64, 3, 3, group=64), 2**-4, np.uint8(131))
+    y = b.rounded(b.op("Relu", y + x), 2**-4, np.uint8(0))
+    return b.codes(exact_layer(b, y, 41, 3, 3, strides=[2, 2]), 0.3, np.int8(5))
+
+
+@case("panels|pairs|bf16", 1e-2, "bf16")
+def narrow_block(b):
+    x = b.layer(b.any(2, 3, 13, 15), 32, 5, 5)
+    y = b.layer(b.op("Relu", b.layer(x, 32, 3, 3) + x), 45, 3, 3, strides=[2, 2])
+    return b.layer(b.op("Gelu", y), 33, 1, 1, strides=[2, 1])
 
 
 @case("vector map", 0)

@@ -28,6 +28,8 @@ struct Context {
   Scratch scratch;
   // What the thread's previous task of the same job left in its working memory, in the job's own terms, or -1.
   int64_t* kept;
+  // The weights that the thread is likely to need first after this task.
+  std::span<const std::byte> upcoming = {};
 };
 
 // A stretch of numbers, from `first`.

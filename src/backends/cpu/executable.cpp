@@ -9,6 +9,7 @@
 #include "backends/cpu/tasks.hpp"
 #include "base/pages.hpp"
 #include "base/parallel.hpp"
+#include "base/thread_pool.hpp"
 #include "plan/arena.hpp"
 
 namespace marquet::core::cpu {
@@ -25,6 +26,25 @@ struct Instance {
   Arena arena;
   std::vector<std::shared_ptr<const BoundStep>> steps;
   Integers task_counts;
+  int seats = 1;
+
+  void run(size_t phase, int64_t task, Context context) const {
+    context.upcoming = weights_after(phase, task);
+    steps[phase]->job->run(task, context);
+  }
+
+  // Weights arrive from memory far more slowly than from the cache, and a step with many threads is soon over.
+  std::span<const std::byte> weights_after(size_t phase, int64_t task) const {
+    constexpr size_t farthest_step = 3;
+    const int64_t seat = task * seats / task_counts[phase];
+    for (size_t step = phase; step <= phase + farthest_step && step < steps.size(); ++step) {
+      const int64_t next = step == phase ? task + 1 : start_of_share(task_counts[step], seat, seats);
+      if (next == start_of_share(task_counts[step], seat + 1, seats)) continue;
+      const std::span weights = steps[step]->job->first_weights(next);
+      if (!weights.empty() || step == phase) return weights;
+    }
+    return {};
+  }
 };
 
 // The memory of one run's temporary buffers.
@@ -78,7 +98,7 @@ class CpuExecutable final : public Executable {
     const Fault fault = run.profile != nullptr ? run_timed(*instance, buffers.data(), *run.profile)
                                                : run_tasks(instance->task_counts, threads_, buffers.data(),
                                                            [&](size_t phase, int64_t task, const Context& context) {
-                                                             instance->steps[phase]->job->run(task, context);
+                                                             instance->run(phase, task, context);
                                                            });
     const std::scoped_lock lock(mutex_);
     idle_workspaces_.push_back(std::move(workspace));
@@ -135,6 +155,7 @@ class CpuExecutable final : public Executable {
                                                                                          : bind(steps_[n], symbols));
       instance->task_counts.push_back(instance->steps.back()->job->tasks());
     }
+    instance->seats = seats_for(instance->task_counts, threads_);
     const std::scoped_lock lock(mutex_);
     if (instances_.size() == most_instances) instances_.pop_back();
     return instances_.emplace_front(instance);
@@ -168,7 +189,7 @@ class CpuExecutable final : public Executable {
     const Fault fault =
         run_tasks(instance.task_counts, threads_, buffers, [&](size_t phase, int64_t task, const Context& context) {
           if (task == 0) starts[phase] = elapsed();
-          instance.steps[phase]->job->run(task, context);
+          instance.run(phase, task, context);
         });
     starts.back() = elapsed();
     for (int n = 0; n < std::ssize(steps_); ++n)

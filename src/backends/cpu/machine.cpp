@@ -109,9 +109,9 @@ Machine Machine::detect() {
                   .byte_dot_is_signed = cpu::byte_dot_is_signed,
                   .level1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
                   .level2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10)};
-  for (const auto add :
-       {add_chain_kernels, add_product_kernels, add_narrow_product_kernels, add_paired_product_kernels,
-        add_tail_kernels, add_nibble_kernels, add_winograd_kernels, add_row_kernels, add_cell_kernels}) {
+  for (const auto add : {add_chain_kernels, add_product_kernels, add_narrow_product_kernels, add_paired_product_kernels,
+                         add_tail_kernels, add_copy_kernels, add_nibble_kernels, add_winograd_kernels, add_row_kernels,
+                         add_cell_kernels}) {
     add(level.set, machine.kernels);
   }
   return machine;

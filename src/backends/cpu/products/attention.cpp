@@ -25,19 +25,26 @@ class Factor {
       packer_.pack(head, panel, to + panels().offset(0, panel), context);
   }
 
-  void multiply(Rows input, int64_t rows, const std::byte* packed, Rows output, Lookahead& lookahead) const {
+  // The sums are left in `sums` unless the epilogue stores them.
+  void multiply(Rows input, Range rows, const std::byte* packed, const Epilogue& epilogue, Matrix sums,
+                Lookahead& lookahead, Context context) const {
     const Stretch all{0, panels().depth * 4};
+    const Strip strip{rows.first, rows.count};
+    const Rows output{sums.data, even_offsets(rows.count, sums.pitch, context.scratch)};
     for (int64_t panel = 0; panel < panels().count; ++panel) {
       const Range columns = panels()[panel];
-      kernel_({.input = input,
-               .rows = rows,
-               .columns = columns.count,
-               .stretches = {&all, 1},
-               .weights = packed + panels().offset(0, panel),
-               .pitch = panels().pitch(panel),
-               .output = output + columns.first * 4,
-               .lookahead = &lookahead});
+      Product product{.input = input,
+                      .rows = rows.count,
+                      .columns = columns.count,
+                      .stretches = {&all, 1},
+                      .weights = packed + panels().offset(0, panel),
+                      .pitch = panels().pitch(panel),
+                      .output = output + columns.first * 4,
+                      .lookahead = &lookahead};
+      epilogue.direct(product, {{&strip, 1}, columns}, context);
+      kernel_(product);
     }
+    epilogue.run_rest({{&strip, 1}, {0, panels().columns}}, sums, context);
   }
 
  private:
@@ -115,13 +122,14 @@ class SingleQueryJob final : public Job {
 
 class AttentionJob final : public Job {
  public:
-  AttentionJob(const Node& node, const Binding& binding)
+  AttentionJob(const Node& node, const EpilogueParts& score, const EpilogueParts& epilogue, const Binding& binding)
       : anchor_(*node.as<Attention>()),
         kernels_(binding.machine.kernels),
         key_rows_(anchor_.key.formula, anchor_.key.shape, binding),
         query_(anchor_.query.formula, anchor_.query.shape, binding),
-        score_(anchor_.score.formula, anchor_.score.shape, binding),
-        epilogue_(node.epilogue, node.domain, binding),
+        query_in_place_(floats_in_place(anchor_.query, binding)),
+        score_(score, binding),
+        epilogue_(epilogue, binding),
         keys_(Packer::arrange(anchor_.key, {}), binding),
         values_(anchor_.value, binding),
         heads_(binding(node.domain[0])),
@@ -170,25 +178,31 @@ class AttentionJob final : public Job {
   }
 
   void attend(Range rows, const std::byte* keys, const std::byte* values, Lookahead& lookahead, Context context) const {
-    const auto take = [&](const Program& program) {
-      const int64_t pitch = round_up(program.columns() * 4, 64);
-      const Matrix matrix{context.scratch.take(rows.count * pitch), pitch};
-      return std::pair(matrix, Rows{matrix.data, even_offsets(rows.count, pitch, context.scratch)});
+    const auto take = [&](int64_t columns) {
+      const int64_t pitch = round_up(columns * 4, 64);
+      return Matrix{context.scratch.take(rows.count * pitch), pitch};
     };
-    const auto [queries, query_rows] = take(query_);
-    const auto [scores, score_rows] = take(score_);
-    const auto [sums, sum_rows] = take(epilogue_);
-    query_.run(rows, {0, query_.columns()}, queries, context);
-    keys_.multiply(query_rows, rows.count, keys, score_rows, lookahead);
-    score_.run(rows, {0, score_.columns()}, scores, context);
-    kernels_.normalize(softmax_of(anchor_), scores, scores, rows.count, score_.columns(), 0);
-    values_.multiply(score_rows, rows.count, values, sum_rows, lookahead);
-    epilogue_.run(rows, {0, epilogue_.columns()}, sums, context);
+    const auto lines_of = [&](Matrix matrix) {
+      return Rows{matrix.data, even_offsets(rows.count, matrix.pitch, context.scratch)};
+    };
+    const Matrix queries = take(query_.columns()), scores = take(keys_.panels().columns),
+                 sums = take(values_.panels().columns);
+    const Strip strip{rows.first, rows.count};
+    const Tile query_tile{{&strip, 1}, {0, query_.columns()}};
+    if (!query_in_place_) query_.run(query_tile, {&queries, 1}, context);
+    const Rows query_rows =
+        query_in_place_ ? query_in_place_->rows({query_tile, rows.count}, {}, context) : lines_of(queries);
+    keys_.multiply(query_rows, rows, keys, score_, scores, lookahead, context);
+    kernels_.normalize(softmax_of(anchor_), scores, scores, rows.count, keys_.panels().columns, 0);
+    const Rows weights = lines_of(scores);
+    values_.multiply(weights, rows, values, epilogue_, sums, lookahead, context);
   }
 
   const Attention& anchor_;
   const Kernels& kernels_;
-  Program key_rows_, query_, score_, epilogue_;
+  Program key_rows_, query_;
+  std::optional<Access> query_in_place_;
+  Epilogue score_, epilogue_;
   Factor keys_, values_;
   int64_t heads_;
   Cut queries_;
@@ -196,14 +210,16 @@ class AttentionJob final : public Job {
 
 }  // namespace
 
-Step attention_step(const Node& original, const Loading& /*loading*/) {
+Step attention_step(const Node& original, const Loading& loading) {
   Node node = original;
   Attention& attention = *node.as<Attention>();
 
   attention.value = Packer::arrange(attention.value, {});
-  const auto bind = [node](const Binding& binding) -> std::unique_ptr<Job> {
+  const EpilogueParts score(attention.score.formula, attention.score.shape, loading.example.types, Multiplier::f32);
+  const EpilogueParts epilogue(node.epilogue, node.domain, loading.example.types, Multiplier::f32);
+  const auto bind = [node, score, epilogue](const Binding& binding) -> std::unique_ptr<Job> {
     if (SingleQueryJob::suits(node, binding)) return std::make_unique<SingleQueryJob>(node, binding);
-    return std::make_unique<AttentionJob>(node, binding);
+    return std::make_unique<AttentionJob>(node, score, epilogue, binding);
   };
   return {"fused attention", bind, node.reads()};
 }

@@ -44,12 +44,6 @@ int64_t panel_vectors_for(const Node& node, const Loading& loading, int64_t best
   return best;
 }
 
-// Balancing a row has a cost for each of its steps, more if it lies in short stretches, and one for each column.
-bool pairing_pays(const Integers& weights, const Machine& machine) {
-  return machine.has_spare_adders && machine.kernels.paired_product != nullptr && weights[1] >= 64 &&
-         weights.back() >= 16 && element_count(std::span(weights).subspan(2)) >= 96;
-}
-
 Factors byte_factors(const Node& node, bool fills_tiles, const Loading& loading) {
   const Machine& machine = loading.example.machine;
   const Contraction& contraction = *node.as<Contraction>();
@@ -63,6 +57,17 @@ Factors byte_factors(const Node& node, bool fills_tiles, const Loading& loading)
 }
 
 }  // namespace
+
+// Balancing a row has a cost for each of its steps, more if it lies in short stretches, and one for each column.
+Multiplier float_multiplier(const Node& node, const Loading& loading) {
+  const Machine& machine = loading.example.machine;
+  const Operand& weights = node.as<Contraction>()->weights;
+  const Integers shape = loading.example(weights.shape);
+  const bool pays = shape[1] >= 48 && shape.back() >= 16 && element_count(std::span(shape).subspan(2)) >= 56;
+  return pays && machine.has_spare_adders && machine.kernels.paired_product != nullptr && loading.is_constant(weights)
+             ? Multiplier::f32_pairs
+             : Multiplier::f32;
+}
 
 Node without_idle_strides(Node node) {
   Contraction& contraction = *node.as<Contraction>();
@@ -112,8 +117,8 @@ Step contraction_step(const Node& original, const Loading& loading) {
     return direct_step(*depthwise, depthwise_factors(*depthwise), loading);
   const bool fills_tiles = machine.has_amx && depth >= 24;
   // Weights that are computed are dequantized, and may be kept smaller than bf16.
-  const bool may_use_bf16 = contraction.multiply == bf16 && machine.has_bf16_dot && weights.back() >= 8 &&
-                            contraction.weights.formula.arithmetic() == 0;
+  const bool may_use_bf16 = contraction.multiply == bf16 && machine.has_bf16_dot &&
+                            (weights.back() >= 8 || fills_tiles) && contraction.weights.formula.arithmetic() == 0;
   Factors factors = has_bytes      ? byte_factors(node, fills_tiles, loading)
                     : may_use_bf16 ? Factors{fills_tiles ? Multiplier::bf16_tiles : Multiplier::bf16_pairs, bf16, bf16}
                                    : Factors{};
@@ -121,7 +126,7 @@ Step contraction_step(const Node& original, const Loading& loading) {
   const int64_t side = factors.input == f32 ? winograd_side(node, loading) : 0;
   if (side > 0) return winograd_step(node, side, factors, loading);
   if (factors.input == f32 && has_sparse_window(node, loading)) return sparse_window_step(node, factors, loading);
-  if (factors.input == f32 && pairing_pays(weights, machine) && loading.is_constant(contraction.weights)) {
+  if (factors.input == f32 && float_multiplier(node, loading) == Multiplier::f32_pairs) {
     factors.multiplier = Multiplier::f32_pairs;
     factors.panel_vectors = panel_vectors_for(node, loading, 3);
   }

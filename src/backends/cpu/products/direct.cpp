@@ -12,7 +12,6 @@ class DirectJob final : public Job {
  public:
   DirectJob(const Layer& layer, const Binding& binding)
       : layer_(layer),
-        kernels_(binding.machine.kernels),
         multiplication_(layer, binding),
         tiling_(slides_of(layer.node, binding), multiplication_.workload(), binding) {
     const Factors& factors = layer.factors;
@@ -24,11 +23,17 @@ class DirectJob final : public Job {
                                                                      : multiplication_.channel_bytes();
     patch_.emplace(layer.input, Patch::Form{factors.input, point_bytes, layer.is_planar}, tiling_, binding);
     window_ = layer.is_depthwise() ? patch_->taps(layer.group_size()) : patch_->window(multiplication_.channels());
-    unfolds_ = factors.on_tiles() && !is_pointwise;
-    if (!factors.on_tiles() && !factors.is_paired()) multiplication_.set_window(window_);
+    if (factors.on_tiles() && is_pointwise) window_ = {{0, panels.depth * 4}};
+    unfolds_ = factors.on_tiles() && !is_pointwise && (layer.is_planar || point_bytes % 64 != 0);
+    if (!unfolds_) multiplication_.set_window(window_);
   }
 
   int64_t tasks() const override { return tiling_.tasks(); }
+
+  std::span<const std::byte> first_weights(int64_t task) const override {
+    const auto [group, panel] = tiling_.first_panel(task);
+    return multiplication_.first_weights(group, panel);
+  }
 
   void run(int64_t task, Context context) const override {
     const Tiling::Piece piece = tiling_[task];
@@ -36,23 +41,27 @@ class DirectJob final : public Job {
     const int64_t rows = piece.box.points();
     const std::span strips = piece.box.strips(piece.group, tiling_.extents(), piece.box.size, context.scratch);
     const bool is_ready = std::exchange(*context.kept, piece.number) == piece.number || layer_.is_depthwise();
-    const auto [input, pairing] = layer_.factors.is_paired()
-                                      ? balance_input(piece, strips, is_ready, context)
-                                      : std::pair(prepare_input(piece, strips, is_ready, context), Pairing());
-    const Matrix sums{context.scratch.take(round_up(rows, amx_rows) * panels.width * 4), panels.width * 4};
+    const Multiplication::Input input = multiplication_.input(
+        rows, is_ready, context, [&](Context& inner) { return prepare_input(piece, strips, is_ready, inner); });
+    const Matrix sums{context.scratch.take(rows * panels.width * 4), panels.width * 4};
 
     Lookahead lookahead;
     multiplication_.epilogue().look_ahead({strips, panels.columns_of(piece.panels)}, lookahead, context);
     if (const std::optional next = tiling_.next_box(task)) look_ahead(*next, lookahead, context);
     lookahead.pace(rows * piece.panels.count * multiplication_.passes());
+    const std::span after_task = context.upcoming;
     for (int64_t panel = piece.panels.first; panel < piece.panels.end(); ++panel) {
-      if (layer_.is_depthwise()) patch_->compute(0, piece.box, panels[panel], input.base, context);
-      multiplication_.run({piece.group, panel, strips, rows, pairing}, input, sums, &lookahead, context);
+      context.upcoming =
+          panel + 1 < piece.panels.end() ? multiplication_.first_weights(piece.group, panel + 1) : after_task;
+      if (layer_.is_depthwise()) patch_->compute(0, piece.box, panels[panel], input.rows.base, context);
+      multiplication_.run({piece.group, panel, strips, rows}, input, sums, &lookahead, context);
     }
   }
 
  private:
   Range all_channels() const { return {0, multiplication_.channels()}; }
+
+  int64_t largest_step() const { return std::ranges::max(patch_->steps()); }
 
   // The channels may lie in several long stretches, as attention's heads do.
   bool read_in_place(const Binding& binding) {
@@ -72,8 +81,7 @@ class DirectJob final : public Job {
     }
     const auto is_ragged = [](Stretch stretch) { return (stretch.last - stretch.first) % 4 != 0; };
     if ((stretches.size() - 1) * 16 > offsets.size() || std::ranges::any_of(stretches, is_ragged)) return false;
-    window_ = std::move(stretches);
-    if (!factors.is_paired()) multiplication_.set_window(window_);
+    multiplication_.set_window(stretches);
     in_place_ = std::move(access);
     return true;
   }
@@ -90,13 +98,14 @@ class DirectJob final : public Job {
   Rows prepare_input(const Tiling::Piece& piece, std::span<const Strip> strips, bool is_ready, Context& context) const {
     const int64_t rows = piece.box.points(), pitch = multiplication_.panels().depth * 4;
     if (in_place_) return in_place_->rows({{strips, all_channels()}, rows}, {}, context);
-    const int64_t spare = layer_.factors.on_tiles() ? amx_rows * pitch : 0;
+    // A tile of rows may reach beyond the last.
+    const int64_t spare = layer_.factors.on_tiles() ? amx_rows * std::max(pitch, largest_step()) : 0;
     const Rows windows{context.scratch.take(patch_->bytes() + spare),
                        piece.box.offsets(patch_->steps(), context.scratch)};
     if (!is_ready) patch_->compute(piece.group, piece.box, all_channels(), windows.base, context);
     if (!unfolds_) return windows;
 
-    // Tiles are loaded from evenly spaced rows.
+    // Tiles take whole cache lines of each row.
     const Rows unfolded{context.scratch.take(rows * pitch + spare), even_offsets(rows, pitch, context.scratch)};
     for (int64_t row = 0; row < rows && !is_ready; ++row) {
       auto* to = unfolded.row<std::byte>(row);
@@ -106,21 +115,7 @@ class DirectJob final : public Job {
     return unfolded;
   }
 
-  // Gives balanced copies of the windows. They are placed first, where no passing use of the memory reaches them.
-  std::pair<Rows, Pairing> balance_input(const Tiling::Piece& piece, std::span<const Strip> strips, bool is_ready,
-                                         Context& context) const {
-    const int64_t rows = piece.box.points(), room = round_up(rows, 4);
-    const int64_t pitch = (round_up(multiplication_.panels().depth * 4, 64) + 64) | 64;
-    const Rows balanced{context.scratch.take(room * pitch), even_offsets(room, pitch, context.scratch)};
-    auto* const terms = context.scratch.take<RowTerms>(room);
-    bool& is_paired = *context.scratch.take<bool>(1);
-    if (Context inner = context; !is_ready)
-      is_paired = kernels_.balance_rows(prepare_input(piece, strips, false, inner), window_, rows, balanced, terms);
-    return {balanced, {is_paired, terms}};
-  }
-
   const Layer& layer_;
-  const Kernels& kernels_;
   Multiplication multiplication_;
   Tiling tiling_;
   std::optional<Access> in_place_;

@@ -5,25 +5,26 @@
 
 namespace marquet::core::cpu {
 
+// Whether a load or store has no guards, takes no position from data, and reaches elements of this type.
+bool is_regular(const Instruction& access, Type type, std::span<const Type> types);
 // The access of a load or store whose columns are neighbours in memory and that needs nothing but its buffer.
 bool is_plain(const Instruction& access, const Shape& shape, Type type, std::span<const Type> types);
+// The access of an operand that is nothing but such a load of floats.
+std::optional<Access> floats_in_place(const Operand& operand, const Binding& binding);
 // Whether an access is the same in all rows of a group.
 bool is_per_column(const Instruction& access, const Shape& shape);
 Access plain_access(const Instruction& access, const Shape& shape, const Binding& binding);
 
-// An epilogue, divided between what a product kernel does in registers, and a tail or else any other rest.
+// An epilogue, divided between what a product kernel does in registers and a tail. One that has no such form is all
+// `rest`, which is interpreted.
 struct EpilogueParts {
-  // With `in_registers` false, the kernel takes none of it.
-  EpilogueParts(const Formula& epilogue, const Shape& domain, std::span<const Type> types, bool in_registers);
+  EpilogueParts(const Formula& epilogue, const Shape& domain, std::span<const Type> types, Multiplier multiplier);
 
   Shape domain;
-  std::optional<Instruction> bias, residual, store;  // There is a store only if nothing else is left.
+  std::optional<Instruction> bias, residual, store;  // There is a store only if there is no rest.
   Finish clamp;
   std::optional<TailParts> tail;
   std::optional<Formula> rest;
-
- private:
-  void take_register_part(std::span<const Type> types);
 };
 
 class Epilogue {
@@ -39,12 +40,14 @@ class Epilogue {
   // For callers that do not have the product ask for these rows.
   void look_ahead_directly(const Tile& tile, int64_t rows, Lookahead& lookahead, Context& context) const;
   bool stores() const { return store_.has_value(); }
+  bool has_tail() const { return tail_.has_value(); }
   bool has_rest() const { return rest_.has_value(); }
 
  private:
   std::optional<Access> bias_, residual_, store_;
   std::optional<Tail> tail_;
-  std::optional<Access> offsets_, scales_, late_bias_, addend_;  // The tail's.
+  std::optional<Access> offsets_, scales_, late_bias_;  // The tail's.
+  std::array<std::optional<Access>, 2> addends_;
   Finish clamp_;
   std::optional<Program> rest_;
 };

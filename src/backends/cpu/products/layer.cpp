@@ -26,8 +26,8 @@ bool suits_planes(const Node& node, const Factors& factors, const Loading& loadi
   const int last = static_cast<int>(node.domain.size()) - 1;
   if (last == 2 || !always_at_most(2, contraction.weights.shape[last - 1])) return false;
   // Narrow factors share a lane with their neighbours along the last axis.
-  const bool fills_lanes = factors.multiplier == Multiplier::f32 || factors.is_paired() ||
-                           (!is_float(factors.input) && contraction.dilations.back() == 1);
+  const bool fills_lanes =
+      factors.multiplier == Multiplier::f32 || (!is_float(factors.input) && contraction.dilations.back() == 1);
   return fills_lanes && loading.example(contraction.input.shape[last]) < 16 &&
          load_step(contraction.input.formula, last - 1, loading) == 1;
 }
@@ -79,7 +79,7 @@ std::optional<std::vector<float>> pack_balanced(const Packer& packer, int64_t gr
 Layer::Layer(const Node& contraction, const Factors& factors, const Loading& loading)
     : node(contraction),
       factors(factors),
-      epilogue(node.epilogue, node.domain, loading.example.types, is_float(factors.input) && !factors.on_tiles()),
+      epilogue(node.epilogue, node.domain, loading.example.types, factors.multiplier),
       input(converted_input(node, factors)),
       weights(node.as<Contraction>()->weights),
       is_planar(suits_planes(node, factors, loading)) {
@@ -121,13 +121,16 @@ Multiplication::Multiplication(const Layer& layer, const Binding& binding)
       channels_(binding(layer.node.as<Contraction>()->input.shape.back())),
       has_few_rows_(binding(layer.node.domain[1]) <= 4),
       depths_(panels().depth,
-              divide_up(panels().depth * kernels_.panel_vectors * kernels_.lanes * 4, binding.machine.level2_bytes / 8),
+              layer.factors.on_tiles() ? 1
+                                       : divide_up(panels().depth * kernels_.panel_vectors * kernels_.lanes * 4,
+                                                   binding.machine.level2_bytes / 8),
               layer.factors.is_paired() ? 48 : 16) {
   const auto vectors = static_cast<double>(divide_up(panels().columns, panels().lanes));
   const double speed = layer.factors.on_tiles() ? 12 : layer.is_depthwise() ? 1.5 : layer.factors.is_paired() ? 2.7 : 2;
   workload_ = {.groups = binding(layer.node.domain[0]),
                .panels = panels().count,
-               .cycles = vectors * (static_cast<double>(panels().depth) / speed + (epilogue_.has_rest() ? 8 : 2)),
+               .cycles = vectors * (static_cast<double>(panels().depth) / speed +
+                                    (epilogue_.has_rest() || epilogue_.has_tail() ? 8 : 2)),
                .input_bytes = channel_bytes(),
                .input_cycles = static_cast<double>(channel_bytes()) / 16 + 1,
                .working_bytes = epilogue_.has_rest() ? panels().width * 4 : 16,
@@ -138,10 +141,29 @@ Multiplication::Multiplication(const Layer& layer, const Binding& binding)
     workload_.input_cycles += static_cast<double>(panels().depth) * 0.75;
     workload_.input_bytes = std::max(workload_.input_bytes, panels().depth * 4);
   }
-  set_window({{0, panels().depth * 4}});
+  window_ = {{0, panels().depth * 4}};
+  cut_passes(window_);
 }
 
 void Multiplication::set_window(const std::vector<Stretch>& stretches) {
+  window_ = stretches;
+  if (!layer_.factors.is_paired()) cut_passes(window_);
+}
+
+Multiplication::Input Multiplication::input(int64_t rows, bool is_ready, Context& context,
+                                            const std::function<Rows(Context&)>& find) const {
+  if (!layer_.factors.is_paired()) return {find(context)};
+  // The copies are placed first, where no passing use of the memory reaches them.
+  const int64_t room = round_up(rows, 4), pitch = (round_up(panels().depth * 4, 64) + 64) | 64;
+  const Rows balanced{context.scratch.take(room * pitch), even_offsets(room, pitch, context.scratch)};
+  auto* const terms = context.scratch.take<RowTerms>(room);
+  bool& is_paired = *context.scratch.take<bool>(1);
+  if (Context inner = context; !is_ready)
+    is_paired = kernels_.balance_rows(find(inner), window_, rows, balanced, terms);
+  return {balanced, {is_paired, terms}};
+}
+
+void Multiplication::cut_passes(const std::vector<Stretch>& stretches) {
   passes_.assign(1, {});
   for (Stretch rest : stretches) {
     while (rest.first != rest.last) {
@@ -166,6 +188,11 @@ const std::byte* Multiplication::weights_of(const Rectangle& rectangle, Context&
   return weights;
 }
 
+std::span<const std::byte> Multiplication::first_weights(int64_t group, int64_t panel) const {
+  if (layer_.packed == nullptr) return {};
+  return {layer_.packed + panels().offset(group, panel), static_cast<size_t>(depths_[0].count * panels().pitch(panel))};
+}
+
 void Multiplication::finish(const Rectangle& rectangle, Matrix sums, Context context) const {
   const Tile tile{rectangle.strips, panels()[rectangle.panel]};
   const Rows rows = rows_of(sums, tile.strips, rectangle.rows, context.scratch);
@@ -175,12 +202,12 @@ void Multiplication::finish(const Rectangle& rectangle, Matrix sums, Context con
   epilogue_.run_rest(tile, sums, context);
 }
 
-void Multiplication::run(const Rectangle& rectangle, Rows input, Matrix sums, Lookahead* lookahead,
+void Multiplication::run(const Rectangle& rectangle, const Input& input, Matrix sums, Lookahead* lookahead,
                          Context context) const {
   // A few rows unpack 4-bit weights in registers. More rows share the work of unpacking a panel.
   if (layer_.nibbles && has_few_rows_) {
     for (int64_t row = 0; row < rectangle.rows; ++row) {
-      kernels_.multiply_nibbles(layer_.nibbles->panel(panels(), rectangle.panel), input.row<float>(row),
+      kernels_.multiply_nibbles(layer_.nibbles->panel(panels(), rectangle.panel), input.rows.row<float>(row),
                                 reinterpret_cast<float*>(sums.data + row * sums.pitch));
     }
     return finish(rectangle, sums, context);
@@ -188,22 +215,24 @@ void Multiplication::run(const Rectangle& rectangle, Rows input, Matrix sums, Lo
   const Tile tile{rectangle.strips, panels()[rectangle.panel]};
   const bool needs_sums = !epilogue_.stores() || passes() > 1;
   const Rows sum_rows = needs_sums ? rows_of(sums, tile.strips, rectangle.rows, context.scratch) : Rows();
-  Product product{
-      input,   rectangle.rows, tile.columns.count, {}, weights_of(rectangle, context), panels().pitch(rectangle.panel),
-      sum_rows};
+  Product product{input.rows,
+                  rectangle.rows,
+                  tile.columns.count,
+                  {},
+                  weights_of(rectangle, context),
+                  panels().pitch(rectangle.panel),
+                  sum_rows};
   product.lookahead = lookahead;
-  product.pairing = rectangle.pairing;
+  product.pairing = input.pairing;
   if (layer_.corrections != nullptr)
     product.finish.bias = layer_.corrections + (rectangle.group * panels().columns + tile.columns.first) * 4;
   for (const Pass& pass : passes_) {
     product.stretches = pass.stretches;
     const std::byte* const next = product.weights + pass.depth * product.pitch;
-    if (layer_.packed != nullptr) {
-      const std::byte* const end = layer_.packed + workload_.groups * panels().group_bytes();
-      const std::byte* const from = next == end ? layer_.packed : next;
-      product.upcoming = {from, std::min(from + depths_.largest() * panels().width * 4, end)};
-    }
-    if (&pass == &passes_.back()) {
+    if (&pass != &passes_.back()) {
+      product.upcoming = {next, static_cast<size_t>((&pass)[1].depth * product.pitch)};
+    } else {
+      product.upcoming = context.upcoming;
       epilogue_.direct(product, tile, context);
       if (layer_.column_terms != nullptr) {
         const int64_t column = rectangle.group * round_up(panels().columns, panels().lanes) + tile.columns.first;

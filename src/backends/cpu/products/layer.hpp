@@ -40,17 +40,28 @@ class Multiplication {
   int64_t passes() const { return std::ssize(passes_); }
   const Workload& workload() const { return workload_; }
 
+  // What the first pass over a panel reads, if the weights are packed.
+  std::span<const std::byte> first_weights(int64_t group, int64_t panel) const;
+
   // Where the factors of one output lie, from the start of its row of input. At first they are side by side.
   void set_window(const std::vector<Stretch>& stretches);
+
+  // The rows that a product reads. Those of a paired layer are balanced copies, which stay in working memory.
+  struct Input {
+    Rows rows = {};
+    Pairing pairing = {};
+  };
+  // `find` gives the rows. `is_ready` says that the thread's previous task made the same call.
+  Input input(int64_t rows, bool is_ready, Context& context, const std::function<Rows(Context&)>& find) const;
 
   struct Rectangle {
     int64_t group, panel;
     std::span<const Strip> strips;
     int64_t rows;
-    Pairing pairing = {};  // Of its rows.
   };
   // `sums` has room for the strips. It is left with the epilogue's result, if that has one instead of stores.
-  void run(const Rectangle& rectangle, Rows input, Matrix sums, Lookahead* lookahead, Context context) const;
+  // Its last pass asks for the context's upcoming weights.
+  void run(const Rectangle& rectangle, const Input& input, Matrix sums, Lookahead* lookahead, Context context) const;
   // Runs only the epilogue, on sums that were made in another way.
   void finish(const Rectangle& rectangle, Matrix sums, Context context) const;
 
@@ -60,6 +71,7 @@ class Multiplication {
     std::vector<Stretch> stretches;
     int64_t depth = 0;
   };
+  void cut_passes(const std::vector<Stretch>& stretches);
   const std::byte* weights_of(const Rectangle& rectangle, Context& context) const;
 
   const Layer& layer_;
@@ -72,6 +84,7 @@ class Multiplication {
   Workload workload_;
   Cut depths_;
   std::vector<Pass> passes_;
+  std::vector<Stretch> window_;
 };
 
 }  // namespace marquet::core::cpu

@@ -11,14 +11,20 @@ Coordinates with_channels(Coordinates coordinates, int64_t value) {
   return coordinates;
 }
 
+// As [groups, points, channels].
+Operand with_points_joined(const Operand& input) {
+  const Shape points = part_of(input.shape, 1, input.shape.size() - 1);
+  const Shape shape{input.shape.front(), product(points), input.shape.back()};
+  const Index axes = axes_of(shape);
+  return {shape, substitute(input.formula, joined(joined({axes[0]}, unflatten(axes[1], points)), {axes[2]}))};
+}
+
 }  // namespace
 
 Patch::Patch(const Operand& input, const Form& form, const Tiling& tiling, const Binding& binding)
-    : form_(form),
-      slides_(tiling.slides()),
-      channel_pitch_(static_cast<int64_t>(size_of(form.type))) {
+    : form_(form), slides_(tiling.slides()), channel_pitch_(static_cast<int64_t>(size_of(form.type))) {
   const int rank = static_cast<int>(slides_.size());
-  if (rank + 2 == std::ssize(input.shape)) grid_ = Grid::of(input, form.type, binding);
+  grid_ = Grid::of(rank == 1 ? with_points_joined(input) : input, form.type, binding);
   if (!grid_) program_.emplace(input.formula, input.shape, binding, form.type);
   for (int axis = 0; axis < rank; ++axis) {
     extents_[axis] = slides_[axis].inputs;
@@ -111,7 +117,8 @@ void Patch::compute(int64_t group, const Box& outputs, Range channels, std::byte
     for (int64_t at = used / 64 * 64; at < bytes_; at += pitch) std::memset(to + at, 0, 64);
   }
   if (grid_)
-    return grid_->copy(whole_box(group, wanted, channels), with_group_and_channels(pitches_, 0, channel_pitch_), to, context);
+    return grid_->copy(whole_box(group, wanted, channels), with_group_and_channels(pitches_, 0, channel_pitch_), to,
+                       context);
   const Matrix matrix{to, form_.is_planar ? room_[box.rank - 1] * pitches_[box.rank - 1] : form_.point_bytes};
   const Tile tile = tile_of(group, box, channels, context.scratch);
   program_->run(tile, {&matrix, 1}, context);

@@ -8,6 +8,9 @@ namespace marquet::core::cpu {
 // Multiplies windows of the input by panels of weights.
 Step direct_step(const Node& node, const Factors& factors, const Loading& loading);
 
+// For a contraction that multiplies in f32: whether it pairs its steps.
+Multiplier float_multiplier(const Node& node, const Loading& loading);
+
 // Leaves out the taps that fall in a border of zeros, if they are many.
 bool has_sparse_window(const Node& node, const Loading& loading);
 Step sparse_window_step(const Node& node, const Factors& factors, const Loading& loading);

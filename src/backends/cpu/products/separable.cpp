@@ -31,11 +31,16 @@ class SeparableJob final : public Job {
     depthwise_.set_window(patch_.taps(separable.depthwise->group_size()));
     if (!expand_) return;
     narrow_input_.emplace(separable.expand->input.formula, separable.expand->input.shape, binding);
+    narrow_in_place_ = floats_in_place(separable.expand->input, binding);
     const Integers extents = binding(separable.expand->node.domain);
     std::copy(extents.begin() + 1, extents.end() - 1, expanded_extents_.begin());
   }
 
   int64_t tasks() const override { return tiling_.tasks(); }
+
+  std::span<const std::byte> first_weights(int64_t task) const override {
+    return first_layer().first_weights(0, tiling_.first_panel(task).second);
+  }
 
   void run(int64_t task, Context context) const override {
     const Tiling::Piece piece = tiling_[task];
@@ -51,18 +56,25 @@ class SeparableJob final : public Job {
     Lookahead lookahead;
     if (const std::optional next = tiling_.next_box(task)) look_ahead(*next, lookahead, context);
     lookahead.pace((rows + interior.rows) * piece.panels.count);
+    const std::span after_task = context.upcoming;
     for (int64_t panel = piece.panels.first; panel < piece.panels.end(); ++panel) {
+      context.upcoming = panel + 1 < piece.panels.end() ? first_layer().first_weights(0, panel + 1)
+                         : project_                     ? project_->first_weights(0, 0)
+                                                        : after_task;
       if (!expand_) patch_.compute(0, piece.box, panels[panel], patch.data, context);
       if (interior.rows > 0)
         expand_->run({0, panel, interior.strips, interior.rows}, interior.input, interior.sums, &lookahead, context);
       const Matrix sums{filtered.data + (project_ ? panels[panel].first * 4 : 0), pitch};
-      depthwise_.run({0, panel, strips, rows}, windows, sums, &lookahead, context);
+      depthwise_.run({0, panel, strips, rows}, {windows}, sums, &lookahead, context);
     }
     if (!project_) return;
-    const Rows input = rows_of(filtered, strips, rows, context.scratch);
+    const Multiplication::Input input = project_->input(
+        rows, false, context, [&](Context& inner) { return rows_of(filtered, strips, rows, inner.scratch); });
     const Matrix sums{context.scratch.take(rows * project_->panels().width * 4), project_->panels().width * 4};
-    for (int64_t panel = 0; panel < project_->panels().count; ++panel)
+    for (int64_t panel = 0; panel < project_->panels().count; ++panel) {
+      context.upcoming = panel + 1 < project_->panels().count ? project_->first_weights(0, panel + 1) : after_task;
       project_->run({0, panel, strips, rows}, input, sums, nullptr, context);
+    }
   }
 
  private:
@@ -70,9 +82,11 @@ class SeparableJob final : public Job {
   struct Interior {
     std::span<const Strip> strips = {};
     int64_t rows = 0;
-    Rows input = {};
+    Multiplication::Input input = {};
     Matrix sums = {};
   };
+
+  const Multiplication& first_layer() const { return expand_ ? *expand_ : depthwise_; }
 
   Workload workload() const {
     Workload work = depthwise_.workload();
@@ -107,13 +121,18 @@ class SeparableJob final : public Job {
     const bool has_spare_lanes = depthwise_.panels().columns % depthwise_.panels().lanes != 0;
     if (!is_ready && (box.size != whole.size || has_spare_lanes)) std::memset(patch.data, 0, patch_.bytes());
     if (box.points() == 0) return {};
-    const Matrix narrow{context.scratch.take(patch_.bytes() / patch.pitch * expand_->channel_bytes()),
-                        expand_->channel_bytes()};
     const std::span strips = box.strips(0, expanded_extents_, patch_.room(), context.scratch);
-    if (!is_ready) narrow_input_->run({strips, {0, expand_->channels()}}, {&narrow, 1}, context);
+    const Multiplication::Input input = expand_->input(box.points(), is_ready, context, [&](Context& inner) {
+      if (narrow_in_place_)
+        return narrow_in_place_->rows({{strips, {0, expand_->channels()}}, box.points()}, {}, inner);
+      const Matrix narrow{inner.scratch.take(patch_.bytes() / patch.pitch * expand_->channel_bytes()),
+                          expand_->channel_bytes()};
+      if (!is_ready) narrow_input_->run({strips, {0, expand_->channels()}}, {&narrow, 1}, inner);
+      return rows_of(narrow, strips, box.points(), inner.scratch);
+    });
     for (int axis = 0; axis < box.rank; ++axis)
       patch.data += (box.first[axis] + padding_[axis] - whole.first[axis]) * patch_.pitches()[axis];
-    return {strips, box.points(), rows_of(narrow, strips, box.points(), context.scratch), patch};
+    return {strips, box.points(), input, patch};
   }
 
   void look_ahead(const Tiling::Piece& next, Lookahead& lookahead, Context& context) const {
@@ -131,6 +150,7 @@ class SeparableJob final : public Job {
   Tiling tiling_;
   Patch patch_;
   std::optional<Program> narrow_input_;
+  std::optional<Access> narrow_in_place_;
 };
 
 bool multiplies_constant_floats(const Node& node, const Loading& loading) {
@@ -226,10 +246,12 @@ std::optional<Step> separable_step(std::span<const Node> nodes, const Loading& l
 
   const auto separable = std::make_shared<Separable>();
   separable->padding = *padding;
-  if (middle == 1) separable->expand.emplace(with_result_kept(without_idle_strides(nodes[0])), Factors{}, loading);
+  if (middle == 1)
+    separable->expand.emplace(with_result_kept(without_idle_strides(nodes[0])),
+                              Factors{float_multiplier(nodes[0], loading)}, loading);
   separable->depthwise.emplace(project ? with_result_kept(*depthwise) : *depthwise, depthwise_factors(*depthwise),
                                loading);
-  if (project) separable->project.emplace(*project, Factors{}, loading);
+  if (project) separable->project.emplace(*project, Factors{float_multiplier(*project, loading)}, loading);
 
   Step step{fmt::format("{}depthwise{}", middle == 1 ? "pointwise, " : "", project ? ", pointwise" : ""),
             [separable](const Binding& binding) { return std::make_unique<SeparableJob>(*separable, binding); },

@@ -34,6 +34,11 @@ class SparseWindowJob final : public Job {
 
   int64_t tasks() const override { return tiling_.tasks(); }
 
+  std::span<const std::byte> first_weights(int64_t task) const override {
+    const auto [group, panel] = tiling_.first_panel(task);
+    return {multiplication_.first_weights(group, panel).data(), tap_bytes(panel)};
+  }
+
   void run(int64_t task, Context context) const override {
     const Tiling::Piece piece = tiling_[task];
     const int64_t rows = piece.box.points(), pitch = multiplication_.panels().width * 4;
@@ -52,6 +57,8 @@ class SparseWindowJob final : public Job {
     return slides;
   }
 
+  size_t tap_bytes(int64_t panel) const { return multiplication_.channels() * multiplication_.panels().pitch(panel); }
+
   void add_tap(const Tiling::Piece& piece, int64_t panel, int64_t tap, Matrix sums, Context context) const {
     const Coordinates sum_pitches = pitches_of(piece.box.size, piece.box.rank, sums.pitch);
     Box met{piece.box.rank};
@@ -69,10 +76,9 @@ class SparseWindowJob final : public Job {
     }
     const Panels& panels = multiplication_.panels();
     const Stretch channels{0, multiplication_.channel_bytes()};
-    const size_t tap_bytes = multiplication_.channels() * panels.pitch(panel);
-    const std::byte* const weights = layer_.packed + panels.offset(piece.group, panel) + tap * tap_bytes;
-    const Rows input{context.buffers[input_.source] + start,
-                     met.offsets(steps, context.scratch)};
+    const std::byte* const weights = layer_.packed + panels.offset(piece.group, panel) + tap * tap_bytes(panel);
+    const bool is_last = tap + 1 == taps_ && panel + 1 == piece.panels.end();
+    const Rows input{context.buffers[input_.source] + start, met.offsets(steps, context.scratch)};
     const Rows output{sums.data, met.offsets(sum_pitches, context.scratch)};
     kernel_({input,
              met.points(),
@@ -83,7 +89,7 @@ class SparseWindowJob final : public Job {
              output,
              output,
              {},
-             {weights + tap_bytes, tap_bytes}});
+             is_last ? context.upcoming : std::span(weights + tap_bytes(panel), tap_bytes(panel))});
   }
 
   const Layer& layer_;
@@ -106,8 +112,8 @@ bool has_sparse_window(const Node& node, const Loading& loading) {
   const std::vector<Slide> slides = slides_of(node, loading.example);
   const std::optional grid = Grid::of(input, f32, loading.example);
   const int64_t channels = loading.example(input.shape.back());
-  if (!grid || slides.size() == 1 || channels < 64 || grid->interior.size[slides.size() + 1] != channels ||
-      grid->interior.size[0] != loading.example(input.shape[0])) {
+  if (!grid || grid->conversion.kind != Conversion::of_words || slides.size() == 1 || channels < 64 ||
+      grid->interior.size[slides.size() + 1] != channels || grid->interior.size[0] != loading.example(input.shape[0])) {
     return false;
   }
   double share = 1;
@@ -118,7 +124,7 @@ bool has_sparse_window(const Node& node, const Loading& loading) {
       met += outputs_met({0, slide.outputs}, slide, tap, *grid, axis).count;
     share *= static_cast<double>(met) / static_cast<double>(slide.taps * slide.outputs);
   }
-  return share < 0.92;
+  return share < (float_multiplier(node, loading) == Multiplier::f32_pairs ? 0.8 : 0.92);
 }
 
 Step sparse_window_step(const Node& node, const Factors& factors, const Loading& loading) {

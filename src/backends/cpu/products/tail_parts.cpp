@@ -1,92 +1,10 @@
 #include "backends/cpu/products/tail_parts.hpp"
 
-#include <cmath>
-
 #include "backends/cpu/products/epilogue.hpp"
+#include "backends/cpu/products/onion.hpp"
 
 namespace marquet::core::cpu {
 namespace {
-
-// A value of a formula, from which the operations that made it can be peeled, the last first.
-class Onion {
- public:
-  Onion(const Formula& formula, const std::map<int, ByteTable>& tables, int at)
-      : code_(&formula.code), tables_(&tables), at_(at) {}
-
-  const Instruction* operator->() const { return &(*code_)[at_]; }
-  bool operator==(const Onion& other) const { return at_ == other.at_; }
-  Onion argument(int number) const {
-    Onion inner = *this;
-    inner.at_ = (*this)->arguments[number];
-    return inner;
-  }
-
-  bool peel(Op op) { return (*this)->op == op && !tables_->contains(at_) && (*this = argument(0), true); }
-  bool peel_cast(Type from, Type to) {
-    return (*this)->op == Op::cast && (*this)->type == to && argument(0)->type == from && peel(Op::cast);
-  }
-  // Peels an operation whose other argument is acceptable.
-  template <class Accept>
-  bool peel(Op op, Accept accept) {
-    if ((*this)->op != op) return false;
-    for (int other = 1; other >= (op == Op::subtract || op == Op::divide ? 1 : 0); --other) {
-      if (accept(argument(other))) return *this = argument(1 - other), true;
-    }
-    return false;
-  }
-  std::optional<float> peel_number(Op op) {
-    std::optional<float> number;
-    peel(op, [&](Onion other) {
-      if (other->op == Op::constant && other->type == f32 && !std::isnan(other->real)) number = other->real;
-      return number.has_value();
-    });
-    return number;
-  }
-
-  std::optional<Tail::Coding> peel_coding() {
-    Onion x = *this;
-    const auto table = tables_->find(at_);
-    if (table != tables_->end()) x = argument(0);
-    const Type type = x->type;
-    if (!is_byte(type) || !x.peel_cast(f32, type)) return {};
-    const float zero = x.peel_number(Op::add).value_or(0), lowest = type == i8 ? -128 : 0;
-    const std::optional scale = x.peel(Op::round) ? x.peel_number(Op::divide) : std::nullopt;
-    const std::optional quantizer = scale ? Quantizer::of(*scale, zero, lowest, lowest + 255) : std::nullopt;
-    if (!quantizer) return {};
-    *this = x;
-    return Tail::Coding{*quantizer, table != tables_->end() ? table->second.data() : nullptr};
-  }
-
-  std::optional<Tail::Decoding> peel_decoding() {
-    Onion x = *this;
-    const std::optional scale = x.peel_number(Op::multiply);
-    const float zero = x.peel_number(Op::subtract).value_or(0);
-    if (!scale || !(x.peel_cast(u8, f32) || x.peel_cast(i8, f32))) return {};
-    *this = x;
-    return Tail::Decoding{x->type == i8, zero, *scale};
-  }
-
-  bool peel_clamp(Finish& finish) {
-    const Onion start = *this;
-    finish.high = peel_number(Op::minimum).value_or(HUGE_VALF);
-    finish.low = peel_number(Op::maximum).value_or(-HUGE_VALF);
-    return finish.clamps = *this != start;
-  }
-
-  // x * f(x), where `peel_factor` peels f.
-  template <class Peel>
-  bool peel_gate(Peel peel_factor) {
-    return peel(Op::multiply, [&](Onion factor) {
-      const Onion x = factor == argument(0) ? argument(1) : argument(0);
-      return peel_factor(factor) && factor == x;
-    });
-  }
-
- private:
-  const std::vector<Instruction>* code_;
-  const std::map<int, ByteTable>* tables_;
-  int at_;
-};
 
 Finish peel_clamp_or_gate(Onion& x) {
   Finish gate{.is_gated = true}, clamp;
@@ -113,6 +31,23 @@ void peel_function(Onion& x, Tail& tail) {
   }
 }
 
+// As a transposed convolution and depth-to-space store. Wide planes are better left to a transposing copy.
+bool suits_scattering(const Instruction& store, const Shape& domain, std::span<const Type> types) {
+  if (store.op != Op::store || !is_regular(store, f32, types)) return false;
+  const int column = static_cast<int>(domain.size()) - 1;
+  const auto mixes = [&](const Term& term) {
+    uint64_t axes = 0;
+    for (const Atom* atom : term.factors) axes |= to_expr(*atom).axes();
+    return (axes >> column) != 0 && axes != uint64_t{1} << column;
+  };
+  if (std::ranges::any_of(store.index[0].terms(), mixes)) return false;
+  Index point = axes_of(domain);
+  constexpr int64_t run = 8;
+  point[column] = point[column] * run + Expr::axis(column + 1, run);
+  const bool has_runs = stride_along(substitute(store.index[0], point), column + 1) == 1;
+  return has_runs || always_at_most(domain.back(), stride_along(store.index[0], column - 1) == 1 ? 8 : 32);
+}
+
 }  // namespace
 
 std::optional<TailParts> TailParts::of(Formula epilogue, const Shape& domain, std::span<const Type> types) {
@@ -123,35 +58,38 @@ std::optional<TailParts> TailParts::of(Formula epilogue, const Shape& domain, st
   if (std::ranges::count_if(epilogue.code, has_effect) + epilogue.results.size() != 1) return {};
   if (epilogue.results.empty()) parts.store = *std::ranges::find_if(epilogue.code, has_effect);
   Onion x(epilogue, *parts.tables, parts.store ? parts.store->arguments[0] : epilogue.results[0]);
-  if (parts.store && (parts.store->op != Op::store || !is_plain(*parts.store, domain, x->type, types))) return {};
+  if (parts.store && !is_plain(*parts.store, domain, x->type, types) && !suits_scattering(*parts.store, domain, types))
+    return {};
 
-  // Accepts a load that is the same in every row, or one that is not, and notes it.
-  const auto load_of = [&](std::optional<Instruction>& found, bool is_by_column) {
-    return [&, is_by_column](Onion other) {
-      const Instruction& load = *other.operator->();
-      if (load.op != Op::load || !is_plain(load, domain, load.type, types) ||
-          is_per_column(load, domain) != is_by_column)
+  const auto per_column = [&](std::optional<Instruction>& found) {
+    return [&](Onion other) {
+      if (other->op != Op::load || !is_regular(*other, other->type, types) || !is_per_column(*other, domain))
         return false;
-      return found = load, true;
+      return found = *other, true;
     };
   };
   if (parts.store) tail.coding = x.peel_coding();
   if (x->type != f32) return {};
   tail.clamp = peel_clamp_or_gate(x);
-  x.peel(Op::add, [&](Onion other) {
-    tail.addend_decoding = other.peel_decoding();
-    return load_of(parts.addend, false)(other);
-  });
+  for (size_t n = 0; n < parts.addends.size(); ++n) {
+    x.peel(Op::add, [&](Onion other) {
+      const std::optional decoding = other.peel_decoding();
+      if (other->op != Op::load || !is_plain(*other, domain, other->type, types) || is_per_column(*other, domain))
+        return false;
+      tail.addends[n].decoding = decoding;
+      return parts.addends[n] = *other, true;
+    });
+  }
   if (const std::optional decoding = x.peel_decoding()) {
     const std::optional coding = x.peel_coding();
     if (!coding) return {};
     tail.rounding = {*coding, *decoding};
   }
   peel_function(x, tail);
-  x.peel(Op::add, load_of(parts.bias, true));
-  x.peel(Op::multiply, load_of(parts.scales, true));
+  if (!x.peel(Op::add, per_column(parts.bias))) tail.shift = x.peel_number(Op::add).value_or(-0.0F);
+  if (!x.peel(Op::multiply, per_column(parts.scales))) tail.factor = x.peel_number(Op::multiply).value_or(1);
   if (x.peel_cast(i32, f32)) {
-    x.peel(Op::subtract, load_of(parts.offsets, true));
+    x.peel(Op::subtract, per_column(parts.offsets));
     tail.sums = x.peel_cast(f32, i32) ? Tail::integers_as_floats : Tail::integers;
   }
   return x->op == Op::result ? std::optional(parts) : std::nullopt;

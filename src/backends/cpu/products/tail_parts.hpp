@@ -11,7 +11,8 @@ struct TailParts {
   static std::optional<TailParts> of(Formula epilogue, const Shape& domain, std::span<const Type> types);
 
   Tail numbers;
-  std::optional<Instruction> offsets, scales, bias, addend;
+  std::optional<Instruction> offsets, scales, bias;
+  std::array<std::optional<Instruction>, 2> addends;
   std::optional<Instruction> store;  // Without one, the result is a float that the caller keeps.
   std::shared_ptr<const std::map<int, ByteTable>> tables;
 };

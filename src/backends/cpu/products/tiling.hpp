@@ -78,6 +78,10 @@ class Tiling {
   const std::vector<Slide>& slides() const { return slides_; }
   int64_t tasks() const { return groups_ * boxes_ * panels_.parts; }
   Piece operator[](int64_t task) const;
+  // The group and the first panel of a task.
+  std::pair<int64_t, int64_t> first_panel(int64_t task) const {
+    return {task / panels_.parts / boxes_, panels_[task % panels_.parts].first};
+  }
   // The next task, if it reads other input. The same thread is likely to run it.
   std::optional<Piece> next_box(int64_t task) const;
   // The size of the largest box, in whole units.

@@ -58,6 +58,11 @@ class WinogradJob final : public Job {
 
   int64_t tasks() const override { return tiling_.tasks(); }
 
+  std::span<const std::byte> first_weights(int64_t task) const override {
+    const auto [group, panel] = tiling_.first_panel(task);
+    return weights_of(group, panel);
+  }
+
   void run(int64_t task, Context context) const override {
     const Tiling::Piece piece = tiling_[task];
     std::byte* const transformed = context.scratch.take(winograd_.points() * plane_bytes_);
@@ -76,7 +81,9 @@ class WinogradJob final : public Job {
     lookahead.pace(tiles.points() * winograd_.points() * piece.panels.count);
     for (int64_t panel = piece.panels.first; panel < piece.panels.end(); ++panel) {
       Context inner = context;
-      const Matrix planes = multiply(input, tiles.points(), piece.group, panel, lookahead, inner.scratch);
+      if (panel + 1 < piece.panels.end()) inner.upcoming = weights_of(piece.group, panel + 1);
+      const Matrix planes =
+          multiply(input, tiles.points(), weights_of(piece.group, panel), panels_.pitch(panel), lookahead, inner);
       if (!finish(piece, tiles, panel, planes, inner)) convolve_directly(piece, panel, context);
     }
   }
@@ -130,22 +137,28 @@ class WinogradJob final : public Job {
     });
   }
 
+  // Those for the first point of a tile.
+  std::span<const std::byte> weights_of(int64_t group, int64_t panel) const {
+    return {winograd_.packed + panels_.offset(group, panel),
+            static_cast<size_t>(panels_.depth / winograd_.points() * panels_.pitch(panel))};
+  }
+
   // Gives a plane of sums for each point of a tile.
-  Matrix multiply(Rows input, int64_t tiles, int64_t group, int64_t panel, Lookahead& lookahead,
-                  Scratch& scratch) const {
-    const int64_t pitch = panels_.pitch(panel), plane = staggered(tiles * pitch);
-    const size_t weight_bytes = panels_.depth / winograd_.points() * pitch;
+  Matrix multiply(Rows input, int64_t tiles, std::span<const std::byte> weights, int64_t pitch, Lookahead& lookahead,
+                  Context& context) const {
+    Scratch& scratch = context.scratch;
+    const int64_t plane = staggered(tiles * pitch);
     const Rows sums{scratch.take(winograd_.points() * plane), even_offsets(tiles, pitch, scratch)};
     const ProductKernel kernel = kernels_.product(Multiplier::f32);
-    Product product{input, tiles, pitch / 4, stretches_, winograd_.packed + panels_.offset(group, panel), pitch, sums};
+    Product product{input, tiles, pitch / 4, stretches_, weights.data(), pitch, sums};
     product.lookahead = &lookahead;
     for (int64_t point = 0; point < winograd_.points(); ++point) {
-      const bool is_last = point + 1 == winograd_.points() && panel + 1 == panels_.count;
-      product.upcoming = {is_last ? winograd_.packed : product.weights + weight_bytes, weight_bytes};
+      product.upcoming = point + 1 < winograd_.points() ? std::span(product.weights + weights.size(), weights.size())
+                                                        : context.upcoming;
       kernel(product);
       product.input.base += plane_bytes_;
       product.output.base += plane;
-      product.weights += weight_bytes;
+      product.weights += weights.size();
     }
     return {sums.base, plane};
   }
@@ -239,7 +252,7 @@ int64_t winograd_side(const Node& node, const Loading& loading) {
     const int64_t products =
         tiles * (points * outputs * (depth / 2 + 2) + transform * (inputs * depth / weights.back() + outputs));
     return std::hypot(static_cast<double>(products) / threads,
-                      static_cast<double>(points * depth * outputs * lanes * 4) / 6 / std::min(threads, panels));
+                      static_cast<double>(points * depth * outputs * lanes * 4) / 5 / std::min(threads, panels));
   };
   int64_t best = 0;
   double least = cost(images * height * width, 9, 0) * 0.9;
@@ -271,7 +284,7 @@ Step winograd_step(const Node& node, int64_t side, const Factors& factors, const
   });
 
   const auto winograd = std::make_shared<Winograd>(
-      Winograd{node, side, panels, packed, {node.epilogue, node.domain, loading.example.types, true}});
+      Winograd{node, side, panels, packed, {node.epilogue, node.domain, loading.example.types, Multiplier::f32}});
   winograd->node.as<Contraction>()->weights.formula = {};
   return {fmt::format("Winograd F({0}x{0}, 3x3)", side),
           [winograd](const Binding& binding) { return std::make_unique<WinogradJob>(*winograd, binding); },

@@ -24,9 +24,14 @@ void configure_tiles() {
   if (current != wanted) asm volatile("ldtilecfg %0" ::"m"(wanted));
 }
 
-template <int tile>
+// What is streamed does not push the rest out of the first cache.
+template <int tile, bool is_streamed = false>
 void load_tile(const std::byte* from, int64_t pitch) {
-  asm volatile("tileloadd (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(pitch), "i"(tile) : "memory");
+  if constexpr (is_streamed) {
+    asm volatile("tileloaddt1 (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(pitch), "i"(tile) : "memory");
+  } else {
+    asm volatile("tileloadd (%0,%1,1), %%tmm%c2" ::"r"(from), "r"(pitch), "i"(tile) : "memory");
+  }
 }
 
 template <int tile>
@@ -34,9 +39,10 @@ void store_tile(std::byte* to, int64_t pitch) {
   asm volatile("tilestored %%tmm%c2, (%0,%1,1)" ::"r"(to), "r"(pitch), "i"(tile) : "memory");
 }
 
+// A bias is a tile whose rows are all the same.
 template <int tile>
-void start_tile(const std::byte* earlier, int64_t pitch) {
-  if (earlier != nullptr) return load_tile<tile>(earlier, pitch);
+void start_tile(const std::byte* bias) {
+  if (bias != nullptr) return load_tile<tile>(bias, 0);
   asm volatile("tilezero %%tmm%c0" ::"i"(tile));
 }
 
@@ -49,67 +55,81 @@ void multiply_tiles() {
   }
 }
 
-int64_t spacing(const Rows& rows) { return rows.offsets[1] - rows.offsets[0]; }
+// The rows of input that one tile holds. Those of a convolution leave gaps, where the tile computes what is not kept.
+struct Band {
+  Band(const Product& product, int64_t first, int64_t pitch) : first(first), end(first) {
+    const int64_t* const offsets = product.input.offsets;
+    for (int64_t place = 0; place < amx_rows && end < product.rows; ++place) {
+      if (offsets[end] == offsets[first] + place * pitch) places[end++ - first] = static_cast<uint8_t>(place);
+    }
+  }
+
+  void finish(const Product& product, Matrix sums, int64_t column) const {
+    for (int64_t row = first, count = 0; row < end; row += count) {
+      const uint8_t* const place = &places[row - first];
+      for (count = 1; row + count < end && place[count] == place[0] + count;) ++count;
+      product.tail->run(product, {sums.row<std::byte>(*place), sums.pitch}, row, count, column,
+                        std::min<int64_t>(32, product.columns - column));
+    }
+  }
+
+  int64_t first, end;
+  std::array<uint8_t, amx_rows> places{};
+};
 
 template <bool bytes>
 void multiply(const Product& product) {
   configure_tiles();
-  const Stretch stretch = product.stretches[0];
-  const int64_t input_pitch = product.rows > 1 ? spacing(product.input) : 0;
-  const auto pitch_of = [&](const Rows& rows) { return product.rows > 1 ? spacing(rows) : product.pitch; };
-  constexpr int64_t block_pitch = 128;
-  alignas(64) std::byte block[2 * amx_rows * block_pitch];
-  const int64_t output_pitch = product.tail != nullptr ? block_pitch : pitch_of(product.output);
-  const bool resumes = product.earlier.base != nullptr;
-  const std::byte* const bias = product.finish.bias;
-  const int64_t steps =
-      (product.rows + 31) / 32 * ((product.columns + 31) / 32) * ((stretch.last - stretch.first) / 64);
+  constexpr int64_t sum_pitch = 128;
+  alignas(64) std::byte upper_sums[amx_rows * sum_pitch], lower_sums[amx_rows * sum_pitch];
+  const int64_t pitch = product.rows > 1 ? product.input.offsets[1] - product.input.offsets[0] : 0;
+  int64_t steps = 0;
+  for (const Stretch stretch : product.stretches) steps += (stretch.last - stretch.first) / 64;
+  steps *= (product.rows + 31) / 32 * ((product.columns + 31) / 32);
   const auto upcoming_bytes = static_cast<int64_t>(product.upcoming.size());
-  const int64_t lines_per_step = (upcoming_bytes / 64 + steps - 1) / steps;
+  constexpr int64_t most_lines = 16;
+  const int64_t lines_per_step = std::min(most_lines, (upcoming_bytes / 64 + steps - 1) / steps);
   int64_t prefetched = 0;
 
-  for (int64_t row = 0; row < product.rows; row += 2 * amx_rows) {
-    if (product.lookahead != nullptr) product.lookahead->advance(2 * amx_rows);
-    const int64_t rows = std::min(2 * amx_rows, product.rows - row);
-    if (product.prefetches_finish) prefetch_finish(product, row, rows);
+  for (int64_t row = 0; row < product.rows;) {
+    const Band upper(product, row, pitch), lower(product, upper.end, pitch);
+    const bool tall = lower.end > lower.first;
+    if (product.lookahead != nullptr) product.lookahead->advance(lower.end - row);
+    if (product.prefetches_finish) prefetch_finish(product, row, lower.end - row);
+    const std::byte *const upper_input = product.input.row<std::byte>(row), *const lower_input =
+                                                                                product.input.row<std::byte>(
+                                                                                    tall ? lower.first : row);
     for (int64_t column = 0; column < product.columns; column += 32) {
-      const bool tall = row + amx_rows < product.rows, wide = column + 16 < product.columns;
-      std::byte* const upper = product.tail != nullptr ? block : product.output.row<std::byte>(row) + column * 4;
-      std::byte* const lower = upper + amx_rows * output_pitch;
-      // A bias is a tile whose rows are all the same.
-      const std::byte* const start = resumes           ? product.earlier.row<std::byte>(row) + column * 4
-                                     : bias != nullptr ? bias + column * 4
-                                                       : nullptr;
-      const int64_t start_pitch = resumes ? pitch_of(product.earlier) : 0;
-      const auto part = [&](bool exists, int64_t offset) {
-        return exists && start != nullptr ? start + offset : nullptr;
-      };
-      start_tile<0>(start, start_pitch);
-      start_tile<1>(part(wide, 64), start_pitch);
-      start_tile<2>(part(tall, amx_rows * start_pitch), start_pitch);
-      start_tile<3>(part(tall && wide, amx_rows * start_pitch + 64), start_pitch);
+      const bool wide = column + 16 < product.columns;
+      const std::byte* const bias = product.finish.bias != nullptr ? product.finish.bias + column * 4 : nullptr;
+      const std::byte* const right_bias = bias != nullptr && wide ? bias + 64 : nullptr;
+      start_tile<0>(bias);
+      start_tile<1>(right_bias);
+      start_tile<2>(bias);
+      start_tile<3>(right_bias);
       const std::byte* weights = product.weights + column * 4;
-      for (int64_t at = stretch.first; at < stretch.last; at += 64, weights += 16 * product.pitch) {
-        const std::byte* const input = product.input.row<std::byte>(row) + at;
-        load_tile<4>(input, input_pitch);
-        load_tile<6>(weights, product.pitch);
-        multiply_tiles<bytes, 0>();
-        if (wide) load_tile<7>(weights + 64, product.pitch);
-        if (wide) multiply_tiles<bytes, 1>();
-        if (tall) load_tile<5>(input + amx_rows * input_pitch, input_pitch);
-        if (tall) multiply_tiles<bytes, 2>();
-        if (tall && wide) multiply_tiles<bytes, 3>();
-        const int64_t until = std::min(upcoming_bytes, prefetched + lines_per_step * 64);
-        for (; prefetched < until; prefetched += 64) __builtin_prefetch(product.upcoming.data() + prefetched, 0, 2);
+      for (const Stretch stretch : product.stretches) {
+        for (int64_t at = stretch.first; at < stretch.last; at += 64, weights += 16 * product.pitch) {
+          load_tile<4>(upper_input + at, pitch);
+          load_tile<6, true>(weights, product.pitch);
+          multiply_tiles<bytes, 0>();
+          if (wide) load_tile<7, true>(weights + 64, product.pitch);
+          if (wide) multiply_tiles<bytes, 1>();
+          if (tall) load_tile<5>(lower_input + at, pitch);
+          if (tall) multiply_tiles<bytes, 2>();
+          if (tall && wide) multiply_tiles<bytes, 3>();
+          const int64_t until = std::min(upcoming_bytes, prefetched + lines_per_step * 64);
+          for (; prefetched < until; prefetched += 64) __builtin_prefetch(product.upcoming.data() + prefetched, 0, 2);
+        }
       }
-      store_tile<0>(upper, output_pitch);
-      if (wide) store_tile<1>(upper + 64, output_pitch);
-      if (tall) store_tile<2>(lower, output_pitch);
-      if (tall && wide) store_tile<3>(lower + 64, output_pitch);
-      if (product.tail != nullptr)
-        product.tail->run(product, {block, block_pitch}, row, rows, column,
-                          std::min<int64_t>(32, product.columns - column));
+      store_tile<0>(upper_sums, sum_pitch);
+      if (wide) store_tile<1>(upper_sums + 64, sum_pitch);
+      if (tall) store_tile<2>(lower_sums, sum_pitch);
+      if (tall && wide) store_tile<3>(lower_sums + 64, sum_pitch);
+      upper.finish(product, {upper_sums, sum_pitch}, column);
+      lower.finish(product, {lower_sums, sum_pitch}, column);
     }
+    row = lower.end;
   }
 }
 

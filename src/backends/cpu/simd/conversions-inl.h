@@ -56,12 +56,19 @@ HWY_INLINE Halves narrow_f16(Vector value) {
 using Bytes = Narrow<uint8_t>;
 
 HWY_INLINE Vector load_bytes(const void* from, int64_t count) {
-  return as_floats(hn::PromoteTo(Ints(), load_some(Bytes(), from, count)));
+  const auto bytes =
+      count == lanes ? hn::LoadU(Bytes(), static_cast<const uint8_t*>(from)) : load_some(Bytes(), from, count);
+  return as_floats(hn::PromoteTo(Ints(), bytes));
+}
+
+HWY_INLINE Vector with_sign(Vector byte, bool is_signed) {
+  return is_signed ? as_floats(hn::ShiftRight<24>(hn::ShiftLeft<24>(as_ints(byte)))) : byte;
 }
 
 // The lowest byte of each lane.
 HWY_INLINE void store_bytes(Vector value, void* to, int64_t count) {
-  const auto bytes = narrowed<uint8_t>(HWY_TARGET == HWY_AVX3 ? value : as_floats(hn::And(as_ints(value), hn::Set(Ints(), 255))));
+  const auto bytes =
+      narrowed<uint8_t>(HWY_TARGET == HWY_AVX3 ? value : as_floats(hn::And(as_ints(value), hn::Set(Ints(), 255))));
   count == lanes ? hn::StoreU(bytes, Bytes(), static_cast<uint8_t*>(to)) : store_some(bytes, Bytes(), to, count);
 }
 
@@ -96,13 +103,25 @@ class ByteLookUp {
 #endif
 };
 
-HWY_INLINE Vector quantize(Vector value, const Quantizer& quantizer) {
-  const Vector x = at_most(at_least(value, splat(quantizer.low)), splat(quantizer.high));
+// Takes NaN to the lower bound too.
+HWY_INLINE Vector bounded_below(Vector x, const Quantizer& quantizer) {
+  if constexpr (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2) return hn::Max(x, splat(quantizer.low));
+  return hn::IfThenElse(hn::Gt(x, splat(quantizer.low)), x, splat(quantizer.low));
+}
+
+// The rounded quotient plus integer_shift, of a number that is not below the lower bound.
+HWY_INLINE Vector shifted_quotient(Vector value, const Quantizer& quantizer) {
+  const Vector x = at_most(value, splat(quantizer.high));
+  if (!has_fused_multiply_add) return x / splat(quantizer.scale) + splat(integer_shift);
   // One correction by the exact remainder gives the rounded quotient, several times sooner than a division.
   const Vector reciprocal = splat(quantizer.reciprocal), estimate = x * reciprocal;
-  const Vector quotient = has_fused_multiply_add ? hn::MulAdd(hn::NegMulAdd(estimate, splat(quantizer.scale), x), reciprocal, estimate) : x / splat(quantizer.scale);
-  const Vector origin = splat(integer_shift - quantizer.zero);
-  const auto code = hn::Sub(as_ints(quotient + splat(integer_shift)), as_ints(origin));
+  const Vector quotient = hn::MulAdd(hn::NegMulAdd(estimate, splat(quantizer.scale), x), reciprocal, estimate);
+  return quotient + splat(integer_shift);
+}
+
+HWY_INLINE Vector quantize(Vector x, const Quantizer& quantizer) {
+  const Vector shifted = shifted_quotient(bounded_below(x, quantizer), quantizer);
+  const auto code = hn::Sub(as_ints(shifted), as_ints(splat(integer_shift - quantizer.zero)));
   return as_floats(hn::IfThenElseZero(hn::RebindMask(Ints(), hn::Eq(x, x)), code));
 }
 

@@ -44,6 +44,8 @@ struct Quantizer {
     return Quantizer{(lowest_code - zero) * scale, (highest_code - zero) * scale, scale, 1 / scale, zero};
   }
 
+  bool takes_nan_to_low() const { return low == -zero * scale; }
+
   float low, high, scale, reciprocal, zero;
 };
 
@@ -127,7 +129,7 @@ enum class Multiplier : uint8_t {
   bf16_pairs,
   i16_pairs,
   byte_quads,  // Signed weights. The input is unsigned on x86 and signed on Arm.
-  bf16_tiles,  // The same as pairs and quads, on AMX. Input rows are evenly spaced, in one run of whole cache lines.
+  bf16_tiles,  // The same as pairs and quads, on AMX. Stretches are whole cache lines.
   byte_tiles,
 };
 
@@ -195,6 +197,13 @@ using WinogradTransform = void (*)(const Square& from, const Square& to, int64_t
 // one or more lines of `width` outputs. Tells whether all sums were finite.
 using WinogradOutput = bool (*)(const Square& from, const Product& line, int64_t width);
 
+// What happens to elements as they are copied. Only processors that multiply bf16 are asked to make it.
+struct Conversion {
+  enum Kind : uint8_t { of_bytes, of_words, u8_to_f32, i8_to_f32, f32_to_bf16, f32_to_codes };
+  Kind kind;
+  Quantizer quantizer = {};
+};
+
 enum class Fold : uint8_t { add, multiply, minimum, maximum };
 enum class RowFunction : uint8_t { softmax, softmax_or_zero, log_softmax, standardize, root_mean_square };
 
@@ -228,7 +237,7 @@ struct Kernels {
   void (*transpose)(Rows from, Rows to, int64_t rows, int64_t columns);
   // The same for elements of one or two bytes.
   void (*transpose_narrow)(int64_t size, Rows from, Rows to, int64_t rows, int64_t columns);
-  void (*copy_rows)(Matrix from, Matrix to, int64_t rows, int64_t bytes);
+  void (*copy_rows)(const Conversion&, Matrix from, Matrix to, int64_t rows, int64_t columns);
   // These two write whole cache lines without bringing them in. Another thread sees those only after a fence.
   void (*transpose_streamed)(Rows from, Rows to, int64_t rows, int64_t columns);
   void (*stream)(const std::byte* from, int64_t bytes, std::byte* to);
@@ -246,6 +255,7 @@ void add_product_kernels(InstructionSet set, Kernels& kernels);
 void add_narrow_product_kernels(InstructionSet set, Kernels& kernels);
 void add_paired_product_kernels(InstructionSet set, Kernels& kernels);
 void add_tail_kernels(InstructionSet set, Kernels& kernels);
+void add_copy_kernels(InstructionSet set, Kernels& kernels);
 void add_nibble_kernels(InstructionSet set, Kernels& kernels);
 void add_winograd_kernels(InstructionSet set, Kernels& kernels);
 void add_row_kernels(InstructionSet set, Kernels& kernels);

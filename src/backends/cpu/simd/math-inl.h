@@ -6,6 +6,7 @@
 #define MARQUET_MATH_INL
 #endif
 
+#include "backends/cpu/simd/curves.hpp"
 #include "backends/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -94,8 +95,26 @@ HWY_INLINE Vector exp2_of_negative(Vector x) {
                                             0.0555030853F, 0.24022235F, 0.693147242F, 1.0F);
 }
 
+#if HWY_TARGET == HWY_AVX3
+HWY_INLINE Vector on_curve(const Curve& curve, float spacing, Vector x) {
+  const Vector point = hn::MulAdd(x, splat(1 / spacing), splat(integer_shift));
+  const Vector distance = hn::NegMulAdd(point - splat(integer_shift), splat(spacing), x);
+  const auto coefficient = [&](int power) MARQUET_INLINED {
+    const float* const all = curve.coefficients[power].data();
+    return Vector{_mm512_permutex2var_ps(load(all).raw, as_ints(point).raw, load(all + lanes).raw)};
+  };
+  Vector sum = coefficient(Curve::degree);
+  MARQUET_UNROLL for (int power = Curve::degree - 1; power >= 0; --power) sum =
+      hn::MulAdd(sum, distance, coefficient(power));
+  return sum;
+}
+#endif
+
 // 1 + erf(x), which needs no care for small x. The fit is to log2(1 - erf(x)).
 HWY_INLINE Vector erf_plus_one(Vector x) {
+#if HWY_TARGET == HWY_AVX3
+  return on_curve(erf_plus_one_curve, erf_spacing, at_most(at_least(x, splat(-4)), splat(3.874F)));
+#else
   const Vector size = at_most(hn::Abs(x), splat(4));
   return hn::CopySignToAbs(
              hn::Abs(splat(1) - exp2_of_negative(size * polynomial(size, -3.59321509e-05F, 0.000376565394F,
@@ -103,6 +122,7 @@ HWY_INLINE Vector erf_plus_one(Vector x) {
                                                                    -0.14856366F, -0.918402051F, -1.6279094F))),
              x) +
          splat(1);
+#endif
 }
 
 HWY_INLINE Vector gelu(Vector x, Vector scale) { return x * splat(0.5) * erf_plus_one(x * scale); }

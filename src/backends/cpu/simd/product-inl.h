@@ -86,7 +86,7 @@ void multiply_block(const Product& product, int64_t first, Rows output, Prefetch
       Vector panel[vectors];
       MARQUET_UNROLL for (int v = 0; v < vectors; ++v) panel[v] = load(weights + v * vector_bytes);
       weights += pitch;
-      if constexpr (Lane::prefetches) {
+      if constexpr (Lane::prefetches && vectors > 1) {  // With one vector, loads already bound the speed.
         __builtin_prefetch(upcoming, 0, 2);
         upcoming += upcoming_step;
       }

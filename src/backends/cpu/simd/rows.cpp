@@ -91,22 +91,6 @@ void transpose_narrow(int64_t size, Rows from, Rows to, int64_t rows, int64_t co
   (size == 1 ? transpose<uint8_t> : transpose<uint16_t>)(from, to, rows, columns);
 }
 
-void copy_rows(Matrix from, Matrix to, int64_t rows, int64_t bytes) {
-  if (from.pitch == bytes && to.pitch == bytes) bytes *= std::exchange(rows, 1);
-  const int64_t whole = bytes / vector_bytes * vector_bytes, rest = bytes - whole;
-  for (int64_t row = 0; row < rows; ++row, from.data += from.pitch, to.data += to.pitch) {
-    for (int64_t at = 0; at < whole; at += vector_bytes) {
-      store(load(from.data + at), to.data + at);
-      asm("");  // Short rows would not repay the call to memcpy that a compiler makes of this loop.
-    }
-    if (rest % 4 != 0) {
-      std::memcpy(to.data + whole, from.data + whole, rest);
-    } else if (rest > 0) {
-      store_some(load_some(from.data + whole, rest / 4), to.data + whole, rest / 4);
-    }
-  }
-}
-
 void stream(const std::byte* from, int64_t bytes, std::byte* to) {
   const int64_t head = std::min<int64_t>(bytes, -reinterpret_cast<uintptr_t>(to) % line_bytes);
   const int64_t tail = head + (bytes - head) / line_bytes * line_bytes;
@@ -329,7 +313,6 @@ void add_rows(Kernels& kernels) {
   kernels.transpose = transpose<float>;
   kernels.transpose_streamed = transpose_streamed;
   kernels.transpose_narrow = transpose_narrow;
-  kernels.copy_rows = copy_rows;
   kernels.stream = stream;
   kernels.fold_down = fold_down;
   kernels.fold_across = fold_across;

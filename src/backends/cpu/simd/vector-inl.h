@@ -60,7 +60,7 @@ HWY_INLINE void store_some(hn::Vec<Tag> value, Tag tag, void* to, int64_t count)
   using T = hn::TFromD<Tag>;
   if constexpr (HWY_TARGET == HWY_AVX3) {
     hn::BlendedStore(value, hn::FirstN(tag, count), tag, static_cast<T*>(to));
-  } else if (count == lanes) {
+  } else if (lanes == 1 || count == lanes) {
     hn::StoreU(value, tag, static_cast<T*>(to));
   } else if constexpr (HWY_TARGET == HWY_AVX2 && sizeof(T) == 4) {
     hn::BlendedStore(value, hn::FirstN(tag, count), tag, static_cast<T*>(to));

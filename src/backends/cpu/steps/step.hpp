@@ -14,6 +14,8 @@ class Job {
   virtual ~Job() = default;
   virtual int64_t tasks() const = 0;
   virtual void run(int64_t task, Context context) const = 0;
+  // What a task reads first of the packed weights. The task before it can bring them into the cache.
+  virtual std::span<const std::byte> first_weights(int64_t /*task*/) const { return {}; }
 };
 
 // A kernel whose way of running is chosen, and whose weights are packed.
