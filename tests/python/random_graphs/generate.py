@@ -63,13 +63,13 @@ THEMES = {
 }
 
 
-def generate(seed, theme=None, size=1):
-    """`size` multiplies the number of elements and products that one step may have."""
+def generate(seed, theme=None, size=1, length=13):
+    """`size` multiplies the number of elements and products that one step may have. `length` is the most recipes."""
     g = Draft(seed, size)
     drawn = g.choices(list(THEMES), [3, 6, 4, 3, 1, 2])[0]
     start, main, others = THEMES[theme or drawn]
     latest = start(g)
-    recipes = [g.choice(others) for _ in range(g.choice([0, 1, 2, 3, 5, 8, 12]))]
+    recipes = [g.choice(others) for _ in range(min(g.choice([0, 1, 2, 3, 5, 8, 12]), length - 1))]
     recipes.insert(g.choice([0, 0, g.randint(0, len(recipes))]), g.choice(main))
     for recipe in recipes:
         x = latest if g.chance(0.8) else g.choice(g.steps).result

@@ -22,7 +22,7 @@ def check_seeds(seeds, arguments, deadline, pipe):
         if time.time() > deadline:
             break
         try:
-            pipe.send(find_fault(generate(seed, arguments.theme, arguments.size), arguments.device))
+            pipe.send(find_fault(generate(seed, arguments.theme, arguments.size, arguments.length), arguments.device))
         except Exception:
             pipe.send(traceback.format_exc(limit=-3))
 
@@ -60,13 +60,14 @@ def main():
     parser.add_argument("--count", type=int, default=100_000)
     parser.add_argument("--theme", choices=THEMES)
     parser.add_argument("--size", type=int, default=1, help="multiplies the size that tensors may have")
+    parser.add_argument("--length", type=int, default=13, help="the most recipes in a network")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no seed after this long")
     parser.add_argument("--show", action="store_true", help="print the networks instead")
     arguments = parser.parse_args()
     seeds = range(arguments.first, arguments.first + arguments.count)
     if arguments.show:
-        print("\n\n".join(str(generate(seed, arguments.theme, arguments.size)) for seed in seeds))
+        print("\n\n".join(str(generate(seed, arguments.theme, arguments.size, arguments.length)) for seed in seeds))
         return 0
     deadline = time.time() + arguments.seconds
     step = min(BATCH, -(-len(seeds) // arguments.jobs))
