@@ -117,8 +117,8 @@ Step contraction_step(const Node& original, const Loading& loading) {
     return direct_step(*depthwise, depthwise_factors(*depthwise), loading);
   const bool fills_tiles = machine.has_amx && depth >= 24;
   // Weights that are computed are dequantized, and may be kept smaller than bf16.
-  const bool may_use_bf16 = contraction.multiply == bf16 && machine.has_bf16_dot &&
-                            (weights.back() >= 8 || fills_tiles) && contraction.weights.formula.arithmetic() == 0;
+  const bool may_use_bf16 = contraction.multiply == bf16 && machine.has_bf16_dot && weights.back() >= 8 &&
+                            contraction.weights.formula.arithmetic() == 0;
   Factors factors = has_bytes      ? byte_factors(node, fills_tiles, loading)
                     : may_use_bf16 ? Factors{fills_tiles ? Multiplier::bf16_tiles : Multiplier::bf16_pairs, bf16, bf16}
                                    : Factors{};

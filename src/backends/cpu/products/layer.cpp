@@ -132,7 +132,7 @@ Multiplication::Multiplication(const Layer& layer, const Binding& binding)
                .cycles = vectors * (static_cast<double>(panels().depth) / speed +
                                     (epilogue_.has_rest() || epilogue_.has_tail() ? 8 : 2)),
                .input_bytes = channel_bytes(),
-               .input_cycles = static_cast<double>(channel_bytes()) / 16 + 1,
+               .input_cycles = static_cast<double>(channels_ * size_of(layer.input.type())) / 16 + 1,
                .working_bytes = epilogue_.has_rest() ? panels().width * 4 : 16,
                .weight_bytes = panels().group_bytes() * (layer.packed != nullptr || layer.nibbles ? 1 : 4),
                .fewest_points = layer.factors.on_tiles() ? 64 : 16,

@@ -8,7 +8,7 @@ namespace marquet::core::cpu {
 namespace {
 
 // Rough figures, in cycles and in bytes for each cycle, that hold within a factor of two on current processors.
-constexpr double task_overhead = 1000, outer_bandwidth = 16;
+constexpr double task_overhead = 1000, lone_bandwidth = 16;
 
 // Cuts one axis a little finer. Axes with no halo go first, and the last is left long, as its points are neighbours.
 bool refine(std::vector<Cut>& cuts, const std::vector<Slide>& slides) {
@@ -41,6 +41,8 @@ double estimate(const std::vector<Cut>& cuts, int64_t panel_parts, const std::ve
   }
   const auto real = [](int64_t value) { return static_cast<double>(value); };
   const double parts = real(panel_parts), level2 = real(binding.machine.level2_bytes);
+  // Many cores share the way to the outer caches.
+  const double outer_bandwidth = binding.threads > 4 ? lone_bandwidth / 2 : lone_bandwidth;
   const double rounds = std::ceil(real(work.groups) * boxes * parts / binding.threads);
   const double input_share = work.shares_input ? 1 : 1 / real(work.panels);
   const double held = inputs * real(work.input_bytes) * input_share + largest * real(work.working_bytes);
@@ -120,9 +122,16 @@ Tiling::Tiling(std::vector<Slide> slides, const Workload& workload, const Bindin
       shares_input_(workload.shares_input) {
   std::vector<Cut> cuts;
   for (const Slide& slide : slides_) cuts.emplace_back(slide.outputs, 1, slide.unit);
+  // Between one box for all panels and one panel for each task, threads can share both the input and the weights.
+  Integers panel_cuts{1};
+  for (int64_t parts = 2; parts < binding.threads && parts < workload.panels; parts *= 2) {
+    if (workload.panels % parts == 0) panel_cuts.push_back(parts);
+  }
+  panel_cuts.push_back(workload.panels);
+  if (workload.keeps_panels_together) panel_cuts.resize(1);
   double best = HUGE_VAL;
   do {
-    for (const int64_t parts : {int64_t{1}, workload.keeps_panels_together ? 1 : workload.panels}) {
+    for (const int64_t parts : panel_cuts) {
       const double cycles = estimate(cuts, parts, slides_, workload, binding);
       if (cycles >= best) continue;
       best = cycles;
