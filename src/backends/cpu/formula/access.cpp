@@ -71,6 +71,11 @@ Rows Access::rows(const Chunk& chunk, std::span<const Matrix> matrices, Context&
     fill_elements(size, fill, length, spare);
     for (int64_t row = 0; row < height; ++row) offsets[row] = is_outside(offsets[row]) ? spare - base : offsets[row];
   }
+  // Short rows that the data chooses are more than the processor can foresee.
+  const bool is_foreseen = !locator->is_irregular() || spread() != by_point || width * size > 1024;
+  for (int64_t row = 0; !is_foreseen && row < height; ++row) {
+    for (int64_t byte = 0; byte < width * size; byte += 64) __builtin_prefetch(base + offsets[row] + byte, 0, 2);
+  }
   pad_table(offsets, height);
   return {base, offsets};
 }
