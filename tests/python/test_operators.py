@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
-from small_models import Graph, Random
+from small_models import Graph, Random, kernels_of
 
 import marquet
 
@@ -318,6 +318,45 @@ def test_a_recurrent_layer_takes_any_length_in_a_few_blocks(operator, gates, dir
     compilations = model.report()["compilations"]
     model.run(layer(20000 + 31, ())[0].feeds)
     assert model.report()["compilations"] == compilations
+
+
+@pytest.mark.long_on_opencl
+def test_linear_attention_carries_its_state_between_blocks(device):
+    g, r = Graph(opset=27), Random(0)
+    query, key, value = (g.input(r.reals(2, 70, 8) / 3) for _ in range(3))
+    decay, rate = g.input(-np.abs(r.reals(2, 70, 8))), g.input(r.scales(2, 70, 2) * 20)
+    outputs = g.LinearAttention(query, key, value, None, decay, rate, q_num_heads=2, kv_num_heads=2, outputs=2)
+    model = g.check(outputs, device, ReferenceEvaluator(g.model(outputs)).run(None, g.feeds))
+    assert len(model.report()["host_nodes"]) == 1
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_a_recurrent_state_is_kept_between_runs_of_many_blocks(device):
+    g, r = Graph(), Random(0)
+    whole = r.reals(90, 2, 5)
+    x, first = g.input(whole, (0,)), g.input(np.zeros((1, 2, 4), np.float32))
+    weights = g.Neg(r.reals(1, 12, 5)), g.Tanh(g.input(r.reals(1, 12, 4)))
+    outputs = g.GRU(g.Relu(x), *weights, None, None, first, hidden_size=4, outputs=2)
+    model = marquet.load(g.model(outputs), device, keep={first: outputs[1]})
+    others = {name: array for name, array in g.feeds.items() if name != first}
+    parts = [model.run(others | {x: part})[outputs[0]] for part in np.split(whole, [1, 41, 42])]
+    np.testing.assert_allclose(np.concatenate(parts), g.expected(outputs)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(("other_axis", "reductions"), [(1, 1), (0, 2)])
+def test_two_folds_of_one_input_share_a_kernel(other_axis, reductions, device):
+    g = Graph()
+    x = g.input(Random(0).reals(40, 40))
+    model = g.check([g.ReduceMin(x, [1]), g.ReduceMax(x, [other_axis])], device)
+    assert [kernel["kind"] for kernel in kernels_of(model)] == ["reduce"] * reductions
+
+
+@pytest.mark.parametrize(("side", "kernels"), [(20, 2), (2, 1)])
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_an_image_is_transposed_only_if_it_is_sampled_often(side, kernels, device):
+    g, r = Graph(), Random(0)
+    model = g.check(g.GridSample(g.input(r.reals(1, 24, 15, 15)), g.input(r.reals(1, side, side, 2))), device)
+    assert len(kernels_of(model)) == kernels
 
 
 @pytest.mark.parametrize("operator", ["RoiAlign", "MaxRoiPool"])

@@ -120,8 +120,8 @@ bool compute_reals(Op op, Type type, const CellArrays& arrays) {
     case Op::floor: return EACH(double, std::floor(x));
     case Op::ceil: return EACH(double, std::ceil(x));
     case Op::round: return EACH(double, std::nearbyint(x));
-    case Op::minimum: return EACH(double, (x <= y) | std::isnan(x) ? x : y);
-    case Op::maximum: return EACH(double, (x >= y) | std::isnan(x) ? x : y);
+    case Op::minimum: return EACH(double, x <= y || std::isnan(x) ? x : y);
+    case Op::maximum: return EACH(double, x >= y || std::isnan(x) ? x : y);
     case Op::equal: return EACH(double, x == y);
     case Op::less: return EACH(double, x < y);
     case Op::less_equal: return EACH(double, x <= y);
@@ -249,8 +249,8 @@ void add_multiples(const Number* terms, int64_t factor, int64_t count, int64_t* 
 
 void mark_outside(const Number* positions, const Number* extents, int64_t mark, int64_t count, int64_t* sums) {
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t position = as<int64_t>(positions)[i];
-    sums[i] += (position < 0) | (position >= as<int64_t>(extents)[i]) ? mark : 0;
+    const int64_t position = as<int64_t>(positions)[i], extent = as<int64_t>(extents)[i];
+    sums[i] += position < 0 || position >= extent ? mark : 0;
   }
 }
 
