@@ -75,6 +75,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tune", action="store_true")
     parser.add_argument("--seconds", type=float, default=2, help="how long to time each engine on each network")
     parser.add_argument("--timeout", type=float, default=900, help="seconds for one engine on one network")
+    parser.add_argument("--samples", type=int, help="take only the first so many of a free batch")
     parser.add_argument("--traces", help="a folder for the time of each of Marquet's kernels")
 
 
@@ -85,12 +86,12 @@ def main() -> None:
     add_options(parser)
     args = parser.parse_args()
 
-    loaded = LOADERS[args.engine](args.folder / "model.onnx", np.load(args.folder / "input.npy"), args)
+    loaded = LOADERS[args.engine](args.folder / "model.onnx", np.load(args.folder / "input.npy")[: args.samples], args)
     print("loaded", flush=True)
     sys.stdin.read()
     median_ms(loaded.run, args.seconds / 5, 1)
     milliseconds = median_ms(loaded.run, args.seconds, 3)
-    found, expected = loaded.output(), np.load(args.folder / "output.npy").astype(np.float64)
+    found, expected = loaded.output(), np.load(args.folder / "output.npy")[: args.samples].astype(np.float64)
     errors = {"error": relative_error(found, expected), "first_error": relative_error(found[:1], expected[:1])}
     if args.traces and loaded.profile:
         loaded.profile()  # The first finds the caches cold.

@@ -64,7 +64,8 @@ class Worker:
 
     def __init__(self, engine: str, folder: Path, args: argparse.Namespace, **overrides: object) -> None:
         self.timeout = args.timeout
-        settings = {option: getattr(args, option) for option in ("device", "precision", "threads", "seconds", "traces")}
+        passed_on = ("device", "precision", "threads", "seconds", "samples", "traces")
+        settings = {option: getattr(args, option) for option in passed_on}
         options = [f"--{option}={value}" for option, value in (settings | overrides).items() if value is not None]
         self.process = subprocess.Popen(
             script("engines.py", engine, folder, *options, *["--tune"] * args.tune),

@@ -135,7 +135,9 @@ class _Export:
         inputs = {name: self.borrow(name, tensor) for name, tensor in zip(self.names, tensors, strict=True)}
         results = {name: allocate() for name, allocate in self.allocators.items()}
         targets = {name: self.borrow(name, tensor) for name, tensor in results.items()}
-        outputs = self.model.run(inputs, targets, stream=graph.gpu and torch.cuda.current_stream(graph.gpu).cuda_stream)
+        # PyTorch's own compiled code asks for the stream so, which spares building a Stream object.
+        stream = graph.gpu and torch._C._cuda_getCurrentRawStream(graph.gpu.index)
+        outputs = self.model.run(inputs, targets, stream=stream)
         return [
             results[name] if name in results else _taken(outputs[name], like) for name, like in self.results.items()
         ]

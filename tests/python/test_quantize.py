@@ -100,6 +100,12 @@ def test_a_tighter_budget_is_met_or_refused(tmp_path):
         quantize(tmp_path, max_error=1e-6)
 
 
+def test_without_a_budget_every_layer_is_quantized_and_none_is_ranked(tmp_path):
+    report = quantize(tmp_path, max_error=np.inf)
+    assert [(layer.quantized, layer.sensitivity) for layer in report.layers] == [(True, None)] * 4
+    assert "4 of 4 layers" in str(report)
+
+
 def test_every_form_of_the_samples_gives_the_same_file(tmp_path):
     np.savez_compressed(tmp_path / "unnamed.npz", np.asfortranarray(SAMPLES, ">f8"))
     np.save(tmp_path / "plain.npy", SAMPLES)

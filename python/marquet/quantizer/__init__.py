@@ -36,7 +36,7 @@ class LayerReport:
     op_type: str
     quantized: bool
     error: float  # Of its own result, when it is quantized.
-    sensitivity: float  # The error of the model's outputs, when it alone is quantized.
+    sensitivity: float | None  # The error of the model's outputs, when it alone is quantized. None without a budget.
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,8 @@ class Report:
         lines = [f"{'Layer':{width}}  Operator  Type      Error  Output error alone"]
         for layer in self.layers:
             kind = self.type if layer.quantized else "float32"
-            lines.append(
-                f"{layer.name:{width}}  {layer.op_type:8}  {kind:7} {layer.error:7.4f}  {layer.sensitivity:.4f}"
-            )
+            alone = "-" if layer.sensitivity is None else f"{layer.sensitivity:.4f}"
+            lines.append(f"{layer.name:{width}}  {layer.op_type:8}  {kind:7} {layer.error:7.4f}  {alone}")
         lines += ["", f"{'Output':{width}}  Error", *(f"{n:{width}}  {e:.4f}" for n, e in self.outputs.items()), ""]
         count = sum(layer.quantized for layer in self.layers)
         return "\n".join([*lines, f"{count} of {len(self.layers)} layers are {self.type}."])
@@ -185,9 +184,10 @@ def quantize(
 
     rewriter = Rewriter(source, list(coded.values()), codings, switched=True)
     trials = _Trials(rewriter, compiled(rewriter.model), tried, expected)
-    ranking = tqdm(layers, "Ranking layers", disable=not progress)
+    # Ranking takes most of the time, and without a budget there is nothing to choose.
+    ranking = tqdm(layers, "Ranking layers", disable=not progress) if max_error < math.inf else []
     alone = {layer.position: trials.output_error([layer], _RANKING_RUNS) for layer in ranking}
-    ranked = sorted(layers, key=lambda layer: alone[layer.position])
+    ranked = sorted(layers, key=lambda layer: alone.get(layer.position, 0))
     # The file is what must meet the budget, and it may round a little differently from the trials.
     for count in range(trials.most_within(ranked, max_error, progress), 0, -1):
         chosen = sorted(layer.position for layer in ranked[:count])
@@ -200,5 +200,7 @@ def quantize(
 
     _native.replace_file(os.fspath(output), result.SerializeToString())
     errors = trials.layer_errors()
-    rows = [LayerReport(x.name, x.op_type, x.position in chosen, errors[x.position], alone[x.position]) for x in layers]
+    rows = [
+        LayerReport(x.name, x.op_type, x.position in chosen, errors[x.position], alone.get(x.position)) for x in layers
+    ]
     return Report(type, rows, outputs)
