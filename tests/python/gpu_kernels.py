@@ -44,8 +44,8 @@ def attention(b):
 
 
 def one_query(b):
-    query, key, value = b.given(2, 1, 20), b.given(2, 300, 20), b.given(2, 300, 12)
-    mask = b.constant(np.where(np.arange(300) > 70, 0, -np.inf), "float32")
+    query, key, value = b.given(2, 1, 20), b.given(2, 520, 20), b.given(2, 520, 12)
+    mask = b.constant(np.where(np.arange(520) > 70, 0, -np.inf), "float32")
     return b.matmul(b.softmax(b.matmul(query, b.transpose(key, [0, 2, 1])) * 0.25 + mask), value)
 
 

@@ -10,7 +10,7 @@ static __device__ __forceinline__ void note_start(unsigned* status) {
   asm volatile("red.global.max.u64 [%0], %1;" ::"l"(status + 1), "l"(~now));
 }
 
-// Letting the next kernel start any sooner crowds the multiprocessors, and is slower.
+// Letting the next kernel start any sooner crowds the multiprocessors, so only small kernels do, by START_NEXT().
 #if __CUDA_ARCH__ >= 900
 #define AWAIT_INPUTS()                                                                 \
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory"); \

@@ -11,9 +11,6 @@ FUNCTION T& shared_at(u32 offset) {
   return *(T*)(shared_memory + offset);
 }
 
-// Keeps the computation of an address ahead of the wait for inputs. The L2 cache is coherent, so this is safe there.
-FUNCTION void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
 // The L1 cache is not coherent, so this must follow the wait for inputs.
 FUNCTION void prefetch_near(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
 

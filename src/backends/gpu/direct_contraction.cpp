@@ -57,6 +57,13 @@ bool reads_along_depth(const KernelSource& source) {
   return weights.shape.back() != 1 && contiguous_axis(source, weights) + 1 == std::ssize(weights.shape);
 }
 
+// As in a decoder: a chain of such products is short of time to fetch its weights, and of nothing else.
+bool streams_weights(const KernelSource& source) {
+  const Node& node = source.kernel().node;
+  return product(node.domain) == node.domain.back() && reads_along_depth(source) &&
+         source.estimate(product(node.as<Contraction>()->weights.shape)) >= 1 << 18;
+}
+
 // A spread's lanes and fast axes.
 Spread lanes_for(const KernelSource& source, const Blocking& blocking) {
   const Node& node = source.kernel().node;
@@ -100,6 +107,11 @@ Spread spread_for(const KernelSource& source, Machine machine, const Blocking& b
   // Threads that share a small window spend more on addresses than they save.
   const int lanes = std::accumulate(spread.lanes.begin(), spread.lanes.end(), 1, std::multiplies());
   if (is_depthwise) machine.aims.thread_points = 32 * lanes;
+  // Few threads leave room for the next kernels to start.
+  if (streams_weights(source)) {
+    machine.aims.group_threads = 128;
+    machine.aims.thread_points = 3 * lanes;
+  }
   // Neighbouring positions share the inputs of a row of taps only if one step covers it.
   const int tap_axis = depth - (row_axis(node) > 2 && blocking.lines > blocking.rows ? 2 : 1);
   const int taps = is_depthwise && anchor.spatial_rank() > 0 ? static_cast<int>(source.estimate(shape[tap_axis])) : 1;
@@ -121,6 +133,7 @@ Launch write_direct(KernelSource& source, const Spread& spread) {
   const Contraction& anchor = *node.as<Contraction>();
   const Type type = anchor.result_type();
   const size_t rank = node.domain.size();
+  if (streams_weights(source)) source.line("START_NEXT();");
   Nest nest(source, whole_shape(node), rank, spread);
   nest.declare(type, "total", nest.points().size(), "0");
 
@@ -180,10 +193,10 @@ std::vector<Blocking> depthwise_blockings(const KernelSource& source, int64_t sp
     const Blocking whole{std::max(2, 4 / element_bytes(source, anchor.input)), 1, 8, 300}, by_taps{4, 1, 8};
     return {fits ? whole : by_taps, fits ? by_taps : whole, {4, 8, 1}, {4, 1, 4, 144}};
   }
-  // A large window is read all at once, since one trip to memory for each of its rows would take longer.
-  const Blocking wide{2, spare >= 7 ? 4 : 2, 1, 400, 128}, small{spare >= 2 ? 4 : 2, 1};
-  const bool is_wide = taps > 9 && anchor.weights.shape.back() == 1;
-  return {is_wide ? wide : small, is_wide ? small : wide, {2, 2, 2, 400, 128}, {4, 1, 2, 200}};
+  // A window is read all at once, since one trip to memory for each of its rows would take longer.
+  const Blocking square{2, 2, 2, 400, 128}, single{spare >= 2 ? 4 : 2, 1};
+  const bool is_square = (taps > 9 || spare >= 2) && anchor.weights.shape.back() == 1;
+  return {is_square ? square : single, is_square ? single : square, {2, 4, 1, 400, 128}, {4, 2, 2, 200}};
 }
 
 std::vector<Blocking> blockings(const KernelSource& source, const Machine& machine) {
@@ -196,7 +209,7 @@ std::vector<Blocking> blockings(const KernelSource& source, const Machine& machi
     return {spare >= 16 ? by_taps : whole, spare >= 16 ? whole : by_taps, {4, 4, 1, 256}, {4, 1}};
   }
   // Channels that share a thread share the work on its row.
-  if (node.as<Contraction>()->normalize) return {{4, 1}, {2, 1}, {1, 1}, {8, 1, 1, 256}};
+  if (node.as<Contraction>()->normalize) return {{2, 1}, {4, 1}, {1, 1}, {8, 1, 1, 256}};
   if (reads_along_depth(source)) return {{spare >= 1 ? 4 : 1, 4}, {1, 4}, {2, 4}, {4, 4}};
   return {{4, 4, 1, 256}, {4, 1}, {4, 2, 1, 128, 128}};
 }

@@ -28,6 +28,7 @@ typedef double f64;
 #define UNROLL _Pragma("unroll")
 #define KEEP_LOOP _Pragma("unroll 1")
 #define AWAIT_INPUTS()
+#define START_NEXT()
 #define AS_ANY_POINTER(pointer) (__global void*)pointer
 
 #define make_uint2(x, y) ((uint2)((u32)(x), (u32)(y)))

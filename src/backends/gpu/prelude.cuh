@@ -27,6 +27,9 @@ typedef double f64;
 // Keeps the compiler from putting off a computation.
 #define SETTLE(value) asm volatile("" ::"r"((u32)(value)))
 
+// The L2 cache is coherent, so this is safe before AWAIT_INPUTS(). It also keeps the address from being computed later.
+FUNCTION void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 struct AnyPointer {
   const void* address;
   template <class T>
@@ -71,7 +74,12 @@ FUNCTION u16 f32_to_f16(f32 value) {
   return bits;
 }
 
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ < 900
+#define START_NEXT()
+#else
+// Lets the next kernel start, and fetch its weights, while this one still waits for the one before.
+#define START_NEXT() asm volatile("griddepcontrol.launch_dependents;")
+
 // OpenCL has nothing like these.
 #define CLUSTER(groups) __attribute__((cluster_dims(groups, 1, 1)))
 #define CLUSTER_BARRIER() asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory")

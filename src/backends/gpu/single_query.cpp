@@ -14,15 +14,17 @@ constexpr int lanes = 8;
 
 class SingleQueryWriter {
  public:
-  SingleQueryWriter(KernelSource& source, const Spread& spread)
+  SingleQueryWriter(KernelSource& source, const Spread& spread, bool runs_ahead)
       : source_(source),
         anchor_(*source.kernel().node.as<Attention>()),
         spread_(spread),
+        runs_ahead_(runs_ahead),
         nest_(source, {anchor_.score.shape[0], anchor_.score.shape[1], spread.inner * lanes, anchor_.score.shape[2]}, 3,
               spread),
         each_key_(fmt::format("UNROLL for (int key = 0; key < {}; ++key)", spread.unroll)) {}
 
   Launch write() {
+    if (runs_ahead_) run_ahead();
     // The sum of the weights follows the weighted sums, to be combined along with them.
     nest_.declare(f32, "sums", lanes + 1, "0");
     nest_.declare(f32, "peak", 1, lowest_);
@@ -42,6 +44,23 @@ class SingleQueryWriter {
   }
 
  private:
+  // The cache is fetched while the kernel before is still adding to it.
+  void run_ahead() {
+    source_.line("START_NEXT();");
+    const auto prefetch = [&](const Operand& operand, const Index& point) {
+      const Instruction* load = operand.formula.only_load();
+      if (load == nullptr || !load->guards.empty()) return;
+      source_.line("if ({}) prefetch(a{} + ({}));", source_.text(guards_of(point, operand.shape)), load->source,
+                   source_.text(substitute(load->index[0], point)));
+    };
+    nest_.each_step([&](const Points& points) {
+      for (const Index& point : std::span(points).first(spread_.unroll)) {
+        prefetch(anchor_.key, {point[0], point[3], point[2]});
+        prefetch(anchor_.value, {point[0], point[2], point[3]});
+      }
+    });
+  }
+
   // The points are [head, query, element, key], with the keys of one element side by side.
   void step(const Points& points, const Nest::Load& load) {
     Points key_points, value_points, score_points;
@@ -111,6 +130,7 @@ class SingleQueryWriter {
   KernelSource& source_;
   const Attention& anchor_;
   Spread spread_;
+  bool runs_ahead_;
   Nest nest_;
   std::string each_key_, lowest_ = literal(identity_of(Op::maximum, f32));
 };
@@ -122,6 +142,7 @@ std::vector<Schedule> single_query_schedules(const KernelSource& source, const M
   const int64_t heads = source.estimate(anchor.score.shape[0]), keys = source.estimate(anchor.score.shape[2]);
   const int64_t size = std::max(source.sizes().fix(anchor.query.shape[2]), source.sizes().fix(anchor.value.shape[1]));
   const int team = static_cast<int>(std::bit_ceil<uint64_t>(divide_up(size, lanes)));
+  const bool runs_ahead = machine.dialect.overlaps_launches && heads <= machine.units;
   std::vector<Schedule> schedules;
   for (const auto& [most_threads, most_unroll] : {std::pair{256, 4}, {512, 4}, {512, 2}, {256, 2}, {128, 4}}) {
     Spread spread{.lanes = {1, 1, lanes, 1}, .inner = team};
@@ -129,13 +150,12 @@ std::vector<Schedule> single_query_schedules(const KernelSource& source, const M
     const int64_t threads = std::min<int64_t>({most_threads, machine.threads, machine.shared_bytes / 64});
     while (2 * spread.width * team <= threads && 2 * spread.width <= keys) spread.width *= 2;
     // A long cache of few heads needs the bandwidth of more units.
-    while (spread.cluster < machine.cluster && 2 * spread.cluster * heads <= machine.units &&
-           keys > int64_t{spread.cluster} * 512) {
+    while (spread.cluster < machine.cluster && 2 * spread.cluster * heads <= machine.units && keys > 512) {
       spread.cluster *= 2;
     }
     spread.threads = spread.width * team;
     spread.unroll = static_cast<int>(std::min<int64_t>(most_unroll, divide_up(keys, spread.width)));
-    schedules.emplace_back([spread](KernelSource& into) { return SingleQueryWriter(into, spread).write(); });
+    schedules.emplace_back([=](KernelSource& into) { return SingleQueryWriter(into, spread, runs_ahead).write(); });
   }
   return schedules;
 }
