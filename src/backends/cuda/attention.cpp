@@ -227,6 +227,8 @@ std::vector<Candidate> attention_candidates(Plan& plan, const Kernel& kernel, co
   const auto elements = Elements::choose(f32, f32, attention.multiply, hardware);
   const Expr depth = attention.query.shape[2], width = attention.value.shape[1];
   if (!elements || !depth.is_constant() || !width.is_constant() || kernel.node.domain[1] == 1) return {};
+  // So few keys would leave a tile mostly empty, and the generator does not round their weights.
+  if (always_at_most(attention.key.shape[1], 8)) return {};
   const gpu::KernelSource looked_at(plan, kernel, gpu::cuda_dialect());
   const int64_t groups = looked_at.estimate(kernel.node.domain[0]), keys = looked_at.estimate(attention.key.shape[1]);
   const int64_t warps_of_queries = divide_up(looked_at.estimate(kernel.node.domain[1]), 16);
