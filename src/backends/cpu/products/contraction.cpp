@@ -63,7 +63,10 @@ Multiplier float_multiplier(const Node& node, const Loading& loading) {
   const Machine& machine = loading.example.machine;
   const Operand& weights = node.as<Contraction>()->weights;
   const Integers shape = loading.example(weights.shape);
-  const bool pays = shape[1] >= 48 && shape.back() >= 16 && element_count(std::span(shape).subspan(2)) >= 56;
+  const int64_t depth = element_count(std::span(shape).subspan(2));
+  // The copies of deep windows, which overlap, would crowd the weights out of the cache.
+  const bool pays = shape[1] >= 48 && shape.back() >= 16 && depth >= 56 &&
+                    (depth == shape.back() || depth * 512 <= machine.level2_bytes);
   return pays && machine.has_spare_adders && machine.kernels.paired_product != nullptr && loading.is_constant(weights)
              ? Multiplier::f32_pairs
              : Multiplier::f32;
