@@ -61,22 +61,26 @@ void Packer::pack(int64_t group, int64_t panel, std::byte* to, Context context) 
                       {to, even_offsets(depth, pitch, context.scratch)}, columns.count, depth);
 }
 
-void for_each_panel(int64_t groups, const Panels& panels, const Loading& loading,
-                    const std::function<void(int64_t group, int64_t panel, Context)>& pack) {
-  const int64_t count = groups * panels.count;
-  const int threads = groups * panels.group_bytes() < (1 << 16) ? 1 : loading.example.threads;
+void for_each_part(int64_t parts, int64_t bytes, const Loading& loading,
+                   const std::function<void(int64_t, Context)>& pack) {
+  const int threads = bytes < (1 << 16) ? 1 : loading.example.threads;
   // A table that is kept on disk may be weights too. Its pages are given back along the way.
   constexpr int64_t round_bytes = 16 << 20;
-  const Cut rounds(count, divide_up(groups * panels.group_bytes(), round_bytes));
+  const Cut rounds(parts, divide_up(bytes, round_bytes));
   for (int64_t round = 0; round < rounds.parts; ++round) {
     const Range tasks = rounds[round];
-    throw_if(run_tasks({&tasks.count, 1}, threads, loading.constants,
-                       [&](size_t /*phase*/, int64_t task, const Context& context) {
-                         pack((tasks.first + task) / panels.count, (tasks.first + task) % panels.count, context);
-                       }));
+    throw_if(
+        run_tasks({&tasks.count, 1}, threads, loading.constants,
+                  [&](size_t /*phase*/, int64_t task, const Context& context) { pack(tasks.first + task, context); }));
     if (rounds.parts == 1) return;
     for (const Buffer& buffer : loading.plan.buffers) release_if_on_disk(buffer.contents.data);
   }
+}
+
+void for_each_panel(int64_t groups, const Panels& panels, const Loading& loading,
+                    const std::function<void(int64_t group, int64_t panel, Context)>& pack) {
+  for_each_part(groups * panels.count, groups * panels.group_bytes(), loading,
+                [&](int64_t part, const Context& context) { pack(part / panels.count, part % panels.count, context); });
 }
 
 }  // namespace marquet::core::cpu

@@ -56,7 +56,10 @@ class Packer {
   Panels panels_;
 };
 
-// Runs `pack` for each group and panel while loading, on all threads.
+// Runs the parts of packing this many bytes while loading, on all threads.
+void for_each_part(int64_t parts, int64_t bytes, const Loading& loading,
+                   const std::function<void(int64_t, Context)>& pack);
+// Runs `pack` for each group and panel in that way.
 void for_each_panel(int64_t groups, const Panels& panels, const Loading& loading,
                     const std::function<void(int64_t group, int64_t panel, Context)>& pack);
 

@@ -1,6 +1,7 @@
 // Winograd's minimal filtering along the last two axes. Any axes before them keep their ordinary taps.
 
 #include <cmath>
+#include <cstring>
 
 #include "backends/cpu/products/epilogue.hpp"
 #include "backends/cpu/products/patch.hpp"
@@ -273,14 +274,24 @@ Step winograd_step(const Node& node, int64_t side, const Factors& factors, const
   const int64_t depth = packer.panels().depth / 9, groups = weights.shape[0].constant();
   const Panels panels(packer.panels().columns, depth * (side + 2) * (side + 2), factors, kernels);
   const std::byte* const packed = loading.keep(groups * panels.group_bytes(), [&](std::byte* to) {
-    for_each_panel(groups, panels, loading, [&](int64_t group, int64_t panel, Context context) {
-      const int64_t plane = depth * panels.pitch(panel);
-      std::byte* const taps = context.scratch.take(9 * plane);
-      packer.pack(group, panel, taps, context);
-      kernels.winograd_weights(side)({taps, 3 * plane, plane},
-                                     {to + panels.offset(group, panel), (side + 2) * plane, plane},
-                                     plane / 4 / kernels.lanes);
-    });
+    // A few steps at a time, which keeps their taps in the cache and gives each thread a share of a lone panel.
+    const Cut parts(depth, divide_up(depth, 16));
+    for_each_part(groups * panels.count * parts.parts, groups * panels.group_bytes(), loading,
+                  [&](int64_t task, Context context) {
+                    const int64_t group = task / parts.parts / panels.count, panel = task / parts.parts % panels.count;
+                    const Range steps = parts[task % parts.parts];
+                    const int64_t pitch = panels.pitch(panel), plane = steps.count * pitch;
+                    const Matrix taps{context.scratch.take(9 * plane), pitch};
+                    if (panels[panel].count * 4 != pitch) std::memset(taps.data, 0, 9 * plane);
+                    std::array<Strip, 9> strips{};
+                    for (int64_t tap = 0; tap < 9; ++tap)
+                      strips[tap] = {(group * 9 + tap) * depth + steps.first, steps.count, tap * steps.count};
+                    packer.program().run({strips, panels[panel]}, {&taps, 1}, context);
+                    kernels.winograd_weights(side)({taps.data, 3 * plane, plane},
+                                                   {to + panels.offset(group, panel) + steps.first * pitch,
+                                                    (side + 2) * depth * pitch, depth * pitch},
+                                                   plane / 4 / kernels.lanes);
+                  });
   });
 
   const auto winograd = std::make_shared<Winograd>(
