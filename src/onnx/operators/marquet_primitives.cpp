@@ -139,11 +139,9 @@ void fake_quantize(Call& call) {
   call.give(map(inputs, element, type));
 }
 
-bool is_code(Tensor x) { return x.type() == i8 || x.type() == u8; }
-
 // Sums of 8-bit integers stay in i32, unless the bias is a float.
 Tensor with_bias(Tensor sums, Tensor x, std::optional<Tensor> bias) {
-  if (!is_code(x)) return add_bias(sums, bias, 1, x.type());
+  if (!is_byte(x.type())) return add_bias(sums, bias, 1, x.type());
   if (!bias) return sums;
   const Type type = is_float(bias->type()) ? f32 : i32;
   return add_bias(convert(sums, type), convert(*bias, type), 1, type);
@@ -159,7 +157,7 @@ void fully_connected(Call& call) {
   const Tensor x = call.input(0), weights = call.input(1);
   require(x.rank() >= 2 && weights.rank() >= 2, "it needs [batch, ...] and weights [outputs, ...], but has {} and {}",
           x.shape(), weights.shape());
-  if (!is_code(x) || !is_code(weights)) require_same_type(x, weights);
+  if (!is_byte(x.type()) || !is_byte(weights.type())) require_same_type(x, weights);
   const Tensor sums = matmul(merge_axes(x, 1, x.rank()), transpose(merge_axes(weights, 1, weights.rank()), {1, 0}));
   call.give(with_bias(sums, x, call.optional_input(2)));
 }
