@@ -94,6 +94,15 @@ class UpdateJob final : public Job {
   Cut outer_, columns_;
 };
 
+// The loads and stores that would take an address for each element of each row.
+int64_t scattered_accesses(const Operand& map) {
+  const int last = static_cast<int>(map.shape.size()) - 1;
+  return std::ranges::count_if(map.formula.code, [&](const Instruction& step) {
+    return step.accesses_memory() && step.index[0].axes() > uint64_t{1} << last &&
+           stride_along(step.index[0], last) != 1;
+  });
+}
+
 // Several gathers that each fetch whole rows are worth a store that transposes.
 Operand along_gathered_rows(const Operand& map, const Loading& loading) {
   const auto gathers_along = [&](int axis) {
@@ -116,11 +125,10 @@ Step map_step(const Node& node, const Loading& loading) {
   // Very short rows would leave most lanes empty, which is worse than gathering.
   while (map.shape.size() > 1 && loading.example(map.shape.back()) < 8) {
     const int outer = static_cast<int>(map.shape.size()) - 2;
-    if (loading.example(map.shape[outer]) > 1024) {
-      map = with_axis_moved(map, outer, outer + 1);
-    } else {
-      map = with_last_axes_joined(map, 2);
-    }
+    const int64_t extent = loading.example(map.shape[outer]);
+    const Operand swapped = with_axis_moved(map, outer, outer + 1), merged = with_last_axes_joined(map, 2);
+    map =
+        extent > 1024 || (extent >= 64 && scattered_accesses(swapped) < scattered_accesses(merged)) ? swapped : merged;
   }
   const int last = static_cast<int>(map.shape.size()) - 1;
   // A transpose needs neighbouring rows to be neighbours where they are loaded.
