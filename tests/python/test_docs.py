@@ -16,6 +16,8 @@ from places import PACKAGE, ROOT
 import marquet
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# CMake hangs if it inherits ThreadSanitizer from Python.
+CMAKE = ["env", "-u", "LD_PRELOAD", "cmake"]
 
 
 def blocks(page, language):
@@ -61,7 +63,7 @@ def files(tmp_path, monkeypatch):
 def prefix(tmp_path_factory):
     """An installation that has been moved, so that it cannot lean on the place where it was made."""
     folder = tmp_path_factory.mktemp("installed")
-    check("cmake", "--install", PACKAGE.parents[1], "--prefix", folder / "before")
+    check(*CMAKE, "--install", PACKAGE.parents[1], "--prefix", folder / "before")
     return (folder / "before").rename(folder / "after")
 
 
@@ -86,8 +88,8 @@ def test_cpp_with_the_cmake_package(prefix):
         Path(f"{names[-1]}.cpp").write_text(source)
         project += f"add_executable({names[-1]} {names[-1]}.cpp)\n" + usage.replace("application", names[-1])
     Path("CMakeLists.txt").write_text(project)
-    check("cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
-    check("cmake", "--build", "build")
+    check(*CMAKE, "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    check(*CMAKE, "--build", "build")
     assert names
     for name in names:
         check(f"build/{name}")
