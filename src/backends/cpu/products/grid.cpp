@@ -128,10 +128,11 @@ void Grid::copy(const Box& box, const Coordinates& pitches, std::byte* to, const
   Box rest = box;
   for (int axis = 0; axis < box.rank; ++axis) {
     const int64_t before = inner.first[axis] - box.first[axis];
-    if ((rest.size[axis] = before) > 0) fill(rest, pitches, border, to);
+    rest.size[axis] = before;
+    if (before > 0) fill(rest, pitches, border, to);
     to += before * pitches[axis];
-    if ((rest.size[axis] = box.size[axis] - before - inner.size[axis]) > 0)
-      fill(rest, pitches, border, to + inner.size[axis] * pitches[axis]);
+    rest.size[axis] = box.size[axis] - before - inner.size[axis];
+    if (rest.size[axis] > 0) fill(rest, pitches, border, to + inner.size[axis] * pitches[axis]);
     rest.size[axis] = inner.size[axis];
   }
   const int rows = box.rank - 2;
