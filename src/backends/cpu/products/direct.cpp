@@ -61,8 +61,6 @@ class DirectJob final : public Job {
  private:
   Range all_channels() const { return {0, multiplication_.channels()}; }
 
-  int64_t largest_step() const { return std::ranges::max(patch_->steps()); }
-
   // The channels may lie in several long stretches, as attention's heads do.
   bool read_in_place(const Binding& binding) {
     const Factors& factors = layer_.factors;
@@ -98,10 +96,10 @@ class DirectJob final : public Job {
   Rows prepare_input(const Tiling::Piece& piece, std::span<const Strip> strips, bool is_ready, Context& context) const {
     const int64_t rows = piece.box.points(), pitch = multiplication_.panels().depth * 4;
     if (in_place_) return in_place_->rows({{strips, all_channels()}, rows}, {}, context);
+    const int64_t* const offsets = piece.box.offsets(patch_->steps(), context.scratch);
     // A tile of rows may reach beyond the last.
-    const int64_t spare = layer_.factors.on_tiles() ? amx_rows * std::max(pitch, largest_step()) : 0;
-    const Rows windows{context.scratch.take(patch_->bytes() + spare),
-                       piece.box.offsets(patch_->steps(), context.scratch)};
+    const int64_t spare = layer_.factors.on_tiles() ? amx_rows * std::max(pitch, rows > 1 ? offsets[1] : 0) : 0;
+    const Rows windows{context.scratch.take(patch_->bytes() + spare), offsets};
     if (!is_ready) patch_->compute(piece.group, piece.box, all_channels(), windows.base, context);
     if (!unfolds_) return windows;
 

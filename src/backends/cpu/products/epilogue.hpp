@@ -7,13 +7,13 @@ namespace marquet::core::cpu {
 
 // Whether a load or store has no guards, takes no position from data, and reaches elements of this type.
 bool is_regular(const Instruction& access, Type type, std::span<const Type> types);
-// The access of a load or store whose columns are neighbours in memory and that needs nothing but its buffer.
+// Whether it is regular, and its columns are neighbours in memory.
 bool is_plain(const Instruction& access, const Shape& shape, Type type, std::span<const Type> types);
-// The access of an operand that is nothing but such a load of floats.
-std::optional<Access> floats_in_place(const Operand& operand, const Binding& binding);
 // Whether an access is the same in all rows of a group.
 bool is_per_column(const Instruction& access, const Shape& shape);
 Access plain_access(const Instruction& access, const Shape& shape, const Binding& binding);
+// The access of an operand that is nothing but a plain load of floats.
+std::optional<Access> floats_in_place(const Operand& operand, const Binding& binding);
 
 // An epilogue, divided between what a product kernel does in registers and a tail. One that has no such form is all
 // `rest`, which is interpreted.
@@ -37,7 +37,7 @@ class Epilogue {
     if (rest_) rest_->run(tile, {&sums, 1}, context);
   }
   void look_ahead(const Tile& tile, Lookahead& lookahead, Context& context) const;
-  // For callers that do not have the product ask for these rows.
+  // Adds the rows that `direct` gives, for callers whose kernel does not prefetch them.
   void look_ahead_directly(const Tile& tile, int64_t rows, Lookahead& lookahead, Context& context) const;
   bool stores() const { return store_.has_value(); }
   bool has_tail() const { return tail_.has_value(); }

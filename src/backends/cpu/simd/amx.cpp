@@ -96,9 +96,8 @@ void multiply(const Product& product) {
     const bool tall = lower.end > lower.first;
     if (product.lookahead != nullptr) product.lookahead->advance(lower.end - row);
     if (product.prefetches_finish) prefetch_finish(product, row, lower.end - row);
-    const std::byte *const upper_input = product.input.row<std::byte>(row), *const lower_input =
-                                                                                product.input.row<std::byte>(
-                                                                                    tall ? lower.first : row);
+    const auto* const upper_input = product.input.row<std::byte>(row);
+    const auto* const lower_input = product.input.row<std::byte>(tall ? lower.first : row);
     for (int64_t column = 0; column < product.columns; column += 32) {
       const bool wide = column + 16 < product.columns;
       const std::byte* const bias = product.finish.bias != nullptr ? product.finish.bias + column * 4 : nullptr;
