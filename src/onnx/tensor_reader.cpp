@@ -198,7 +198,10 @@ Array TensorReader::weights(wire::Message tensor, bool is_table) {
 void TensorReader::fill_weights() {
   // Each thread has a stretch of its own, since two that met on a new huge page would both clear it.
   const int64_t count = std::ssize(unfilled_);
-  run_phases({&count, 1}, usable_cores(),
+  size_t bytes = 0;
+  for (const Copy& copy : unfilled_) bytes += copy.from.bytes.size();
+  // A small model would spend longer starting threads than copying.
+  run_phases({&count, 1}, static_cast<int>(std::min<size_t>(usable_cores(), 1 + bytes / (2 * chunk))),
              [&](size_t /*phase*/, int64_t task) { copy_out(unfilled_[task].from, unfilled_[task].to.get()); });
   unfilled_.clear();
 }
