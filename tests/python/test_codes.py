@@ -63,3 +63,16 @@ def test_a_layer_of_codes_agrees_with_the_reference(device, type):
     found, expected = (compute(build, x, device=name) for name in (device, "reference"))
     # Tensor cores keep about 14 bits of a sum of fp8.
     assert np.linalg.norm(found - expected) <= (1e-3 if type == "fp8" else 1e-6) * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("weights_type", [np.uint8, np.int8])
+def test_products_of_every_other_signed_byte(device, weights_type):
+    x = np.int8([[[[-3, 100, -77, 5], [9, -128, 127, -1]]]])
+    weights = np.arange(65 * 3).astype(weights_type).reshape(65, 1, 1, 3)
+
+    def build(b, x):
+        return [b.op("ConvInteger", x, b.constant(weights), strides=[3, 1], pads=[0, 0, 0, 2], dilations=[2, 2])]
+
+    (found,) = compute(build, x, device=device)
+    expected = weights[:, 0, 0, :2].astype(np.int32) @ x[0, 0, 0].reshape(2, 2)
+    np.testing.assert_array_equal(found[0, :, 0], expected)

@@ -115,7 +115,10 @@ std::string unpack(Type stored, const std::string& vector, size_t lanes, size_t 
   const size_t size = size_of(stored);
   const std::string word = lanes * size > 4 ? fmt::format("{}.{}", vector, "xyzw"[lane * size / 4]) : vector;
   if (stored == f32) return fmt::format("f32_from_bits({})", word);
-  return fmt::format("({})({} >> {})", type_name(stored), word, lane * size % 4 * 8);
+  const size_t shift = lane * size % 4 * 8;
+  // NVIDIA's compilers take signed bytes 0 and 2 of a word for its two halves when they form a dot product.
+  const bool hides = shift == 16 && !is_float(stored);
+  return fmt::format("({})({} >> {})", type_name(stored), hides ? fmt::format("hidden({})", word) : word, shift);
 }
 
 }  // namespace

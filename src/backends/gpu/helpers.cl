@@ -9,6 +9,14 @@ FUNCTION idx floor_modulo(idx left, idx right) { return left - floor_quotient(le
 FUNCTION idx lesser(idx left, idx right) { return left < right ? left : right; }
 FUNCTION idx greater(idx left, idx right) { return left < right ? right : left; }
 
+// The same word, but NVIDIA's optimiser cannot tell.
+FUNCTION u32 hidden(u32 word) {
+#if defined(__CUDA_ARCH__) || defined(__NV_CL_C_VERSION)
+  asm("mov.b32 %0, %1;" : "=r"(word) : "r"(word));
+#endif
+  return word;
+}
+
 FUNCTION f32 bf16_to_f32(u16 bits) { return f32_from_bits((u32)bits << 16); }
 
 FUNCTION f32 rough_exp(f32 value) { return rough_exp2(value * 1.44269504f); }
