@@ -65,3 +65,14 @@ def test_an_index_out_of_range_is_an_error_after_any_network(device):
         case = Case((*case.steps, index, gather), ((gather.result, (None, None)),), {})
         with pytest.raises(marquet.Error, match="out of range"):
             case.run(marquet.load(case.build(), device))
+
+
+@pytest.mark.parametrize(("last", "may_change_sign"), [(-0.999999, True), (-0.99, False)])
+def test_only_a_sum_near_zero_may_give_an_infinity_the_other_sign(last, may_change_sign):
+    g = Draft(0)
+    g.is_symbolic = g.has_formats = False
+    y = g.op("Mul", g.op("ReduceSum", g.input_of(np.float32([1, last])), exact=False), np.float32(np.inf))
+    case = Case(tuple(g.steps), ((y, (None, None)),), {})
+    [[wanted]] = case.expected()
+    assert (case.compare(y, wanted, -wanted, False) is None) == may_change_sign
+    assert case.compare(y, wanted, np.float32([1]), False)

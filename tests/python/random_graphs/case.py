@@ -11,6 +11,11 @@ import marquet
 TOLERANCES = {"float64": 1e-9, "float32": 3e-5, "float16": 8e-3, "bfloat16": 6e-2, "float8_e4m3fn": 1e-3}
 TYPE_OF_PRECISION = {"model": "float32", "fp16": "float16", "bf16": "bfloat16"}
 SMALLEST_NORMALS = {"float64": 2.0**-1022, "float32": 2.0**-126, "float16": 2.0**-14, "bfloat16": 2.0**-126}
+# Sums, whose terms may cancel, and softmax, whose weights may underflow.
+MAY_ROUND_TO_ZERO = {
+    *("Add", "Sub", "scale", "MatMul", "Conv", "ConvTranspose", "ReduceSum", "ReduceMean", "CumSum", "Resize"),
+    *("AveragePool", "GlobalAveragePool", "BatchNormalization", "GroupNormalization", "LayerNormalization", "Softmax"),
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Case:
     outputs: tuple  # Pairs of a Ref and an arrangement.
     other_sizes: dict  # Inputs' axes with one of these extents are symbolic, and a second run gives them the other.
     precision: str = "model"
-    keeps_faint_weights: bool | None = None  # If set, a softmax's weights that underflow are all kept or all zero.
+    faint_values: tuple | None = None  # A sign and a tolerance, for settle_faint_values.
 
     def live_steps(self):
         needed = {ref.number for ref, _ in self.outputs}
@@ -61,17 +66,21 @@ class Case:
         b, values = marquet.Builder(), {}
         for step in self.live_steps():
             values[step.result.number] = add_step(b, values, step, self.declared_shape(step))
-            if step.operator == "Softmax" and self.keeps_faint_weights is not None:
-                values[step.result.number] = self.settle_faint_weights(b, values, step)
+            if self.faint_values and step.operator in MAY_ROUND_TO_ZERO and not step.result.exact:
+                values[step.result.number] = self.settle_faint_values(b, values, step)
         for number, (ref, arrangement) in enumerate(self.outputs):
             b.output(f"y{number}", values[ref.number], *arrangement)
         return b
 
-    def settle_faint_weights(self, b, values, step):
-        scores, weights = values[step.arguments[0].number], values[step.result.number]
-        least = SMALLEST_NORMALS[TYPE_OF_PRECISION[self.precision] if weights.dtype == "float32" else weights.dtype]
-        is_faint = b.op("And", b.op("Less", weights, least), b.op("Greater", scores, -np.inf))
-        return b.op("Where", is_faint, least * self.keeps_faint_weights, weights)
+    def settle_faint_values(self, b, values, step):
+        """The step's result, with the given sign wherever a rounding error could decide its sign."""
+        sign, tolerance = self.faint_values
+        value = values[step.result.number]
+        least = SMALLEST_NORMALS[TYPE_OF_PRECISION[self.precision] if value.dtype == "float32" else value.dtype]
+        if step.operator == "Softmax":
+            is_masked = b.op("Equal", values[step.arguments[0].number], -np.inf)
+            return b.op("Where", is_masked, value, b.op("Where", b.op("Less", value, least), least * (sign > 0), value))
+        return b.op("Where", b.op("Less", b.op("Abs", value), tolerance), least * sign, value)
 
     def run(self, model, resized=False):
         """The outputs in order, or the message if the sizes or the indices are refused."""
@@ -108,11 +117,10 @@ class Case:
             types.add(TYPE_OF_PRECISION[self.precision])
         return max(TOLERANCES[name] for name in types) * max(magnitude(value) for value in floats)
 
-    def alternatives(self, ref, resized):
-        """An infinity times a weight that underflows is NaN or infinite, as the weight is rounded. Fused attention
-        divides by the sum last, so it cannot round as the reference does, and may give either."""
-        for keeps in (False, True):
-            case = replace(self, outputs=((ref, (None, None)),), keeps_faint_weights=keeps)
+    def alternatives(self, ref, resized, tolerance):
+        """An infinity times a value near zero is NaN or either infinity, as that value happens to be rounded."""
+        for sign in (-1, 0, 1):
+            case = replace(self, outputs=((ref, (None, None)),), faint_values=(sign, float(tolerance)))
             yield case.run(marquet.load(case.build(), device="reference"), resized)[0].astype(np.float64)
 
     def difference(self, expected, **options):
@@ -145,7 +153,7 @@ class Case:
                 tolerance = self.tolerance(ref, resized)
                 right = np.isclose(found, wanted, rtol=0, atol=tolerance, equal_nan=True)
                 if (undecided := ~right & ~(np.isfinite(wanted) & np.isfinite(found))).any():
-                    for other in self.alternatives(ref, resized):
+                    for other in self.alternatives(ref, resized, tolerance):
                         right |= undecided & np.isclose(found, other, rtol=0, atol=tolerance, equal_nan=True)
         if right.all():
             return None
