@@ -107,6 +107,16 @@ def test_a_large_table_stays_out_of_memory_and_outlives_its_file(device, has_roo
     assert (f"{tmp_path}/#" in Path("/proc/self/maps").read_text()) == has_room
 
 
+def test_a_huge_input_does_not_spoil_the_outputs_that_ignore_it(device):
+    random = np.random.default_rng(0)
+    x, weights = (random.standard_normal(shape, dtype=np.float32) for shape in [(256, 768), (768, 768)])
+    x[:, 7], weights[7, ::2] = 1e6, 0
+    b = marquet.Builder()
+    b.output("y", b.input("x", "float32", x.shape) @ b.constant(weights))
+    found = marquet.load(b, device).run({"x": x})["y"]
+    np.testing.assert_allclose(found[:, ::2], x.astype(np.float64) @ weights[:, ::2], atol=3e-4)
+
+
 def test_an_unknown_level_is_refused(device):
     process = subprocess.run([COMMAND, "devices"], env=os.environ | {"MARQUET_CPU_LEVEL": "mmx"}, capture_output=True)
     assert b"must be one of [baseline" in process.stdout + process.stderr

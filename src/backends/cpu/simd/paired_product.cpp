@@ -33,6 +33,10 @@ constexpr auto signs = [] {
 // Numbers outside this range are not paired, and are scaled only far enough to keep their products in range.
 constexpr float least_square = 0x1p-100F, greatest_square = 0x1p100F;
 
+// A few huge inputs would drown the others, even in a column that ignores them. So a sixteenth of a scaled row must
+// reach this.
+constexpr float least_weighty = 0x1p-5F;
+
 // The power of two nearest to the square root, and its reciprocal.
 HWY_INLINE std::pair<Vector, Vector> root_and_reciprocal(Vector square) {
   const auto exponent = hn::ShiftLeft<23>(hn::ShiftRight<24>(hn::Add(as_words(square), as_words(splat(2)))));
@@ -88,6 +92,7 @@ bool balance_rows(Rows input, std::span<const Stretch> stretches, int64_t rows, 
       factors[r] = factor;
     }
     Vector before[batch] = {};
+    int64_t weighty[batch] = {};
     const int64_t ahead = (to[1] - to[0]) * batch;
     // The last step of each three is multiplied by the one before it.
     uint64_t lasts = 0x924924924924;
@@ -100,10 +105,13 @@ bool balance_rows(Rows input, std::span<const Stretch> stretches, int64_t rows, 
             as_floats(hn::Vec<Ints>{_mm512_alignr_epi32(as_ints(x).raw, as_ints(before[r]).raw, 15)});
         products[r].raw = _mm512_mask3_fmadd_ps(x.raw, shifted.raw, products[r].raw, static_cast<__mmask16>(lasts));
         before[r] = x;
+        weighty[r] += static_cast<int64_t>(hn::CountTrue(Floats(), hn::Gt(hn::Abs(x), splat(least_weighty))));
       }
     }
-    MARQUET_UNROLL for (int r = 0; r < batch; ++r) terms[first + r].surplus =
-        hn::GetLane(hn::SumOfLanes(Floats(), products[r]));
+    MARQUET_UNROLL for (int r = 0; r < batch; ++r) {
+      terms[first + r].surplus = hn::GetLane(hn::SumOfLanes(Floats(), products[r]));
+      can_pair &= weighty[r] == 0 || weighty[r] * 16 >= depth;
+    }
   }
   return can_pair;
 }
