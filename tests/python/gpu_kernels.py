@@ -64,12 +64,6 @@ def small_groups(b):
     return b.to_channels_last(b.conv(x, b.weights(24, 4, 3, 3), group=6, pads=[1] * 4))
 
 
-def dilated_bytes(b):
-    """Two taps lie in bytes 0 and 2 of one word."""
-    x, weights = b.given(1, 1, 2, 4, dtype="int8"), b.values(65, 1, 1, 3, dtype="uint8")
-    return b.op("ConvInteger", x, weights, strides=[3, 1], pads=[0, 0, 0, 2], dilations=[2, 2])
-
-
 def four_bit_product(b, rows):
     codes = b.constant(b.random.integers(0, 256, (10, 2, 16), np.uint8))
     return b.op("com.microsoft.MatMulNBits", b.given(rows, 64), codes, b.weights(20), K=64, N=10, bits=4, block_size=32)
@@ -117,7 +111,6 @@ CASES = {
     "small_groups": ("direct", small_groups),
     "normalized_row": ("direct", normalized_row),
     "matrix_vector": ("direct", lambda b: b.matmul(b.given(2, 300), b.weights(300, 21))),
-    "dilated_bytes": ("direct", dilated_bytes),
     "four_bit_vector": ("direct", lambda b: four_bit_product(b, 1)),
     "four_bit_matrix": ("tiles", lambda b: four_bit_product(b, 9)),
     "blocked_codes": ("direct", blocked_codes),

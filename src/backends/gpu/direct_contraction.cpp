@@ -169,11 +169,9 @@ Launch write_direct(KernelSource& source, const Spread& spread) {
     right.finish_read(in_array("w"), {.outside = {"0"}, .first_bounded_axis = 2});
     for (size_t point = 0; point < points.size(); ++point) {
       const std::string total = fmt::format("total[{}]", point / nest.step_points());
-      const std::string x = fmt::format("x[{}]", inputs.of_point[point]),
-                        w = fmt::format("w[{}]", weights.of_point[point]);
       source.line("{} = {};", total,
-                  size_of(input.type()) == 1 ? fmt::format("multiply_add_bytes({}, {}, {})", x, w, total)
-                                             : multiply_add(type, x, w, total));
+                  multiply_add(type, fmt::format("x[{}]", inputs.of_point[point]),
+                               fmt::format("w[{}]", weights.of_point[point]), total));
     }
   });
   nest.combine(type, "total", nest.points().size(), Op::add);

@@ -41,7 +41,6 @@ typedef double f64;
 #define bits_of_f64(value) as_ulong(value)
 #define multiply_f32(left, right) ((left) * (right))
 #define multiply_f64(left, right) ((left) * (right))
-#define multiply_add_bytes mad24
 #define quick_reciprocal(value) (1.0f / (value))
 // The native_ functions promise no accuracy at all.
 #define rough_reciprocal quick_reciprocal

@@ -62,12 +62,6 @@ ROUGH_FUNCTION(rough_exp2, "ex2.approx.ftz.f32")
 ROUGH_FUNCTION(rough_reciprocal, "rcp.approx.ftz.f32")
 ROUGH_FUNCTION(rough_tanh, "tanh.approx.f32")
 
-// Hidden from NVIDIA's compiler, which in CUDA 13.0 can pair such products into a dp2a that takes bytes for halves.
-FUNCTION i32 multiply_add_bytes(i32 left, i32 right, i32 sum) {
-  asm("mad.lo.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(left), "r"(right));
-  return sum;
-}
-
 FUNCTION f32 f16_to_f32(u16 bits) {
   f32 value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
