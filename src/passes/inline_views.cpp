@@ -35,11 +35,13 @@ void inline_views(Graph& graph, const Target& /*target*/) {
   std::vector<std::optional<Operand>> views(graph.values.size());
   const std::vector<int> writers = graph.writers();
   for (Node& node : graph.nodes) {
+    std::vector<int> origins;
     for (const int value : node.reads()) {
       // A long chain of views would otherwise be listed over and over.
       if (views[value] && graph.nodes[writers[value]].origins.size() < longest_formula)
-        add_origins(node, graph.nodes[writers[value]].origins);
+        std::ranges::copy(graph.nodes[writers[value]].origins, std::back_inserter(origins));
     }
+    add_origins(node, origins);
     for (Formula* formula : node.formulas()) {
       inline_loads(graph, *formula, [&](int value) { return views[value] ? &*views[value] : nullptr; });
     }

@@ -64,7 +64,8 @@ bool each_within(double low, double high, Reals (*function)(Reals), Op op, const
       hn::StoreU(function(x), Doubles(), as<double>(arrays.out) + i);
       continue;
     }
-    hn::StoreU(function(x), Doubles(), found);
+    // The functions convert to integers, which is undefined for NaN.
+    hn::StoreU(function(hn::IfThenElseZero(is_within, x)), Doubles(), found);
     for (int64_t n = 0; n < count; ++n) {
       const Number one = arrays.left[i + n];
       arrays.out[i + n].real = one.real >= low && one.real <= high ? found[n] : compute(op, f64, f64, one, one).real;

@@ -16,6 +16,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace marquet::core::cpu::HWY_NAMESPACE {
 
+// Highway's sine and cosine convert to integers, which is undefined for NaN.
+HWY_INLINE Vector without_nan(Vector x) { return hn::IfThenZeroElse(hn::IsNaN(x), x); }
+
 // Highway's functions have a limited range. The lanes outside it go to the C library.
 HWY_INLINE Vector repaired(Vector x, Vector result, float low, float high, float (*function)(float)) {
   if (hn::AllTrue(Floats(), hn::And(hn::Ge(x, splat(low)), hn::Le(x, splat(high))))) return result;
@@ -35,13 +38,13 @@ inline HWY_NOINLINE Vector rare_function(ChainStep::Action action, Vector x) {
     case ChainStep::log:
       return repaired(x, hn::Log(Floats(), x), Limits::min(), Limits::max(), ::logf);
     case ChainStep::sin:
-      return repaired(x, hn::Sin(Floats(), x), -widest_angle, widest_angle, ::sinf);
+      return repaired(x, hn::Sin(Floats(), without_nan(x)), -widest_angle, widest_angle, ::sinf);
     case ChainStep::cos:
-      return repaired(x, hn::Cos(Floats(), x), -widest_angle, widest_angle, ::cosf);
+      return repaired(x, hn::Cos(Floats(), without_nan(x)), -widest_angle, widest_angle, ::cosf);
     case ChainStep::log1p:
       return repaired(x, hn::Log1p(Floats(), x), -0.999F, Limits::max(), ::log1pf);
     case ChainStep::tan:
-      return repaired(x, hn::Sin(Floats(), x) / hn::Cos(Floats(), x), -1.5, 1.5, ::tanf);
+      return repaired(x, hn::Sin(Floats(), without_nan(x)) / hn::Cos(Floats(), without_nan(x)), -1.5, 1.5, ::tanf);
     default:
       return expm1(x);
   }
