@@ -344,6 +344,7 @@ def test_a_recurrent_state_is_kept_between_runs_of_many_blocks(device):
 
 
 @pytest.mark.parametrize(("other_axis", "reductions"), [(1, 1), (0, 2)])
+@pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"], indirect=True)  # The reference fuses nothing.
 def test_two_folds_of_one_input_share_a_kernel(other_axis, reductions, device):
     g = Graph()
     x = g.input(Random(0).reals(40, 40))
