@@ -57,8 +57,7 @@ Memory Context::upload(const Array& contents) {
 void Context::copy(void* to, const void* from, size_t bytes) const {
   if (bytes == 0) return;
   const CurrentContext current(context_);
-  check(driver().cuMemcpyAsync(to_device_pointer(to), to_device_pointer(from), bytes, CU_STREAM_PER_THREAD),
-        "copy memory");
+  enqueue_copy(to, from, static_cast<int64_t>(bytes), CU_STREAM_PER_THREAD);
   check(driver().cuStreamSynchronize(CU_STREAM_PER_THREAD), "copy memory");
 }
 

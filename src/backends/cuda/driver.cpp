@@ -42,6 +42,11 @@ void check(CUresult status, std::string_view action) {
   if (status != CUDA_SUCCESS) fail("CUDA could not {}: {}", action, reason_for(driver(), status));
 }
 
+void enqueue_copy(void* to, const void* from, int64_t bytes, CUstream stream) {
+  if (bytes == 0) return;
+  check(driver().cuMemcpyAsync(to_device_pointer(to), to_device_pointer(from), bytes, stream), "copy memory");
+}
+
 CurrentContext::CurrentContext(CUcontext context) { check(driver().cuCtxPushCurrent(context), "enter its context"); }
 
 CurrentContext::~CurrentContext() { driver().cuCtxPopCurrent(nullptr); }

@@ -35,6 +35,9 @@ const Driver& driver();
 // Throws "CUDA could not <action>: <reason>".
 void check(CUresult status, std::string_view action);
 
+// Between any two addresses, in the order of the stream.
+void enqueue_copy(void* to, const void* from, int64_t bytes, CUstream stream);
+
 // Makes a context current on this thread for a while, without disturbing the caller's own.
 class CurrentContext {
  public:

@@ -10,7 +10,7 @@ namespace marquet::core::cuda {
 namespace {
 
 constexpr int64_t largest_buffer = int64_t{64} << 20;
-// Nothing hides the host's copy of the first load out or the last one back, but each load costs about 30 us.
+// Nothing hides the host's copy of the first load out or the last one back, but each load has a fixed cost.
 int64_t load_for(int64_t bytes) {
   return divide_up(bytes, divide_up(bytes, std::clamp(bytes / 4, int64_t{1} << 20, int64_t{4} << 20)) * 4096) * 4096;
 }
@@ -30,11 +30,6 @@ bool is_pinned(const void* host) {
 }
 
 }  // namespace
-
-void enqueue_copy(void* to, const void* from, int64_t bytes, CUstream stream) {
-  if (bytes == 0) return;
-  check(driver().cuMemcpyAsync(to_device_pointer(to), to_device_pointer(from), bytes, stream), "copy a tensor");
-}
 
 Ferry::Ferry(const Context& context, int threads)
     : context_(context), threads_(std::min(threads > 0 ? threads : usable_cores(), most_threads)) {}

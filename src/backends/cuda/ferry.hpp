@@ -40,7 +40,4 @@ class Ferry {
   std::vector<std::shared_ptr<CUevent_st>> events_;  // One follows each arrival but the last.
 };
 
-// Between any two addresses, in the order of the stream.
-void enqueue_copy(void* to, const void* from, int64_t bytes, CUstream stream);
-
 }  // namespace marquet::core::cuda

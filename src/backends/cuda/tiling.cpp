@@ -90,8 +90,8 @@ void add_with_loader(std::vector<Tiling>& found, const Workload& workload, Tilin
 
 double real(int64_t count) { return static_cast<double>(count); }
 
-// The factors are fitted to the times of 440 large kernels on an H100, where the first choice is 4% from the best in
-// the mean.
+// The factors come from a fit to the times of 440 large kernels on an H100. The costs of starting are set higher, to
+// leave small products to the plain ring.
 double estimated_cycles_with_loader(const Workload& workload, const Tiling& tiling, const Hardware& hardware) {
   const Footprint footprint(workload, tiling);
   const double rows = real(element_count(tiling.tile)), columns = tiling.columns;
